@@ -1,0 +1,69 @@
+# shellcheck shell=sh
+# Receives Salt's onedir, tries it, and puts it in place.
+
+# receive_agent BYTES SHA256 cat|gzip|zstd DIGEST: unpacks standard input beside the destination.
+# SHA256 is of the bytes sent; DIGEST names the agent however it was packed.
+receive_agent() {
+  make_folder "${AGENT%/*}"
+  stage "$AGENT"
+  staging=$AGENT.provision-new
+  mkdir -m 700 "$staging"
+  mkfifo "$staging/copy"
+  sha256sum <"$staging/copy" >"$staging/sum" &
+  say send
+  # Whatever happens to tar, every byte is read and summed.
+  head -c "$1" | tee "$staging/copy" | {
+    if [ "$3" = cat ]; then tar -xf - -C "$staging"; else "$3" -dc | tar -xf - -C "$staging"; fi &&
+      : >"$staging/unpacked"
+    cat >/dev/null
+  }
+  wait
+  read -r sum _ <"$staging/sum" || fail machine "can't write to ${AGENT%/*}" "check its free space"
+  [ "$sum" = "$2" ] || fail bad_digest "the agent that arrived is not the one that was verified" \
+    "the cache may be damaged: run 'provision agent prune --all', then try again"
+  [ -e "$staging/unpacked" ] || fail machine "can't unpack the agent in ${AGENT%/*}" "check its free space"
+  echo "$4" >"$staging/salt/$AGENT_STAMP"
+}
+
+# The Python of the agent that is about to run: the one just received, or else the installed one.
+agent_python() {
+  if [ -d "$AGENT.provision-new/salt" ]; then
+    echo "$AGENT.provision-new/salt/bin/python3"
+  else
+    python_of "$(installed_minion)"
+  fi
+}
+
+# check COMMAND ARGUMENT...: runs one of the commands of checks.py, whose text is in $CHECKS.
+check() {
+  # shellcheck disable=SC2154
+  "$(agent_python)" -I -c "$CHECKS" "$@"
+}
+
+try_agent() {
+  check trial "$@" || fail agent_wont_run "Salt's agent does not run on this machine" \
+    "see what it said; --agent chooses another version"
+}
+
+install_agent() {
+  [ -d "$AGENT.provision-new/salt" ] || return 0
+  # Packages that salt-pip added belong to the machine, not to the agent.
+  for extras in "$AGENT"/extras-*; do
+    [ ! -d "$extras" ] || cp -Rp "$extras" "$AGENT.provision-new/salt/"
+  done
+  displace "$AGENT"
+  mv "$AGENT.provision-new/salt" "$AGENT"
+  rm -rf "$AGENT.provision-new"
+  relabel "$AGENT"
+}
+
+link_commands() {
+  for command in "$@"; do
+    if [ -x "$AGENT/$command" ] && ! { [ -f "/usr/bin/$command" ] && [ ! -L "/usr/bin/$command" ] && packaged "/usr/bin/$command"; }; then
+      put_link "$(command_folder)/$command" "$AGENT/$command"
+    fi
+  done
+}
+
+# /usr is read-only on image-based systems.
+command_folder() { if [ -w /usr/bin ] || [ ! -d /usr/local/bin ]; then echo /usr/bin; else echo /usr/local/bin; fi; }

@@ -1,0 +1,100 @@
+"""What the machine's shell can't do itself. Runs there, under the agent's own Python."""
+
+from __future__ import annotations
+
+import os
+import socket
+import sys
+from typing import Any, Callable
+
+PKI = "/etc/salt/pki/minion"
+OURS_TO_DECIDE = ("id", "verify_master_pubkey_sign", "always_verify_signature")
+
+
+def say(key: str, value: object = "") -> None:
+    print("@provision", key, " ".join(str(value).split()), flush=True)
+
+
+def trial(*endpoints: str) -> None:
+    """Load what the daemon needs, then try each "ADDRESS PORT", all at once."""
+    import threading
+
+    # `salt-call --local` works without ZeroMQ, so it would prove too little.
+    import cryptography.hazmat.primitives.asymmetric.rsa  # noqa: F401
+    import salt.version
+    import zmq
+
+    zmq.Context().term()
+    say("version", salt.version.__version__)
+    blocked: dict[str, object] = {}
+
+    def reach(endpoint: str) -> None:
+        address, port = endpoint.split()
+        try:
+            socket.create_connection((address, int(port)), timeout=6).close()
+        except (OSError, UnicodeError) as error:
+            blocked[endpoint] = getattr(error, "strerror", None) or error
+
+    threads = [threading.Thread(target=reach, args=(endpoint,)) for endpoint in endpoints]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    for endpoint, why in sorted(blocked.items()):
+        say("blocked", f"{endpoint} {why}")
+
+
+def key() -> None:
+    """Say whether minion.pem is the other half of minion.pub: a public key alone can be a copy."""
+    from cryptography.hazmat.primitives import serialization
+
+    try:
+        with open(f"{PKI}/minion.pem", "rb") as private, open(f"{PKI}/minion.pub", "rb") as public:
+            derived = serialization.load_pem_private_key(private.read(), None).public_key()
+            stated = serialization.load_pem_public_key(public.read())
+    except (OSError, TypeError, ValueError):
+        return
+    if derived.public_numbers() == stated.public_numbers():
+        say("key_pair")
+
+
+def read_yaml(path: str) -> dict[str, Any]:
+    import salt.utils.yaml
+
+    if not os.path.exists(path):
+        return {}
+    with open(path, encoding="utf-8") as file:
+        return dict(salt.utils.yaml.safe_load(file) or {})
+
+
+def config(main: str, drop_in: str) -> None:
+    """Name the options on which other files overrule ours, and hand our files to the minion's user."""
+    import shutil
+
+    import salt.config
+
+    used, ours = salt.config.minion_config(main), read_yaml(drop_in)
+    required = {name: ours[name] for name in OURS_TO_DECIDE}
+    for name, value in dict(required, open_mode=False, pki_dir=PKI).items():
+        if used[name] != value:
+            say("overruled", name)
+    for name in ours.keys() - required.keys():
+        if used.get(name) != ours[name] and not isinstance(ours[name], (dict, list)):
+            say("shadowed", name)
+    for path in (drop_in, PKI, *(f"{PKI}/{name}" for name in os.listdir(PKI))):
+        shutil.chown(path, used["user"])
+
+
+def grains(current: str, applied_before: str, wanted: str) -> None:
+    """Print the current grains, less those that we set before, plus those that are wanted now."""
+    import salt.utils.yaml
+
+    before = read_yaml(applied_before)
+    kept = {name: value for name, value in read_yaml(current).items() if name not in before}
+    print(salt.utils.yaml.safe_dump({**kept, **read_yaml(wanted)}, default_flow_style=False))
+
+
+COMMANDS: dict[str, Callable[..., None]] = {"trial": trial, "key": key, "config": config, "grains": grains}
+
+if __name__ == "__main__":
+    COMMANDS[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,63 @@
+# shellcheck shell=sh disable=SC2034
+# Places and helpers for the other scripts. Every script only defines functions; provision calls them.
+
+PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:$PATH
+LC_ALL=C
+export PATH LC_ALL
+umask 022
+cd / || exit
+
+AGENT=/opt/saltstack/salt
+AGENT_STAMP=.provision-agent
+CONFIG=/etc/salt
+DROP_IN=$CONFIG/minion.d/provision.conf
+APPLIED_GRAINS=$CONFIG/.provision-grains
+PKI=$CONFIG/pki/minion
+MINION_LOG=/var/log/salt/minion
+
+say() { printf '@provision %s %s\n' "$1" "${2-}"; }
+
+# Sends standard input line by line under one key.
+say_lines() {
+  while IFS= read -r said || [ -n "$said" ]; do say "$1" "$said"; done
+}
+
+say_file() { [ ! -f "$2" ] || say_lines "$1" <"$2"; }
+
+# fail CODE MESSAGE [HINT]
+fail() {
+  say error "$1"
+  say message "$2"
+  say hint "${3-}"
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null 2>&1; }
+
+exists() { [ -e "$1" ] || [ -L "$1" ]; }
+
+# Sets $state and $started from /proc, whose second field may hold spaces.
+read_process() {
+  { read -r stat <"/proc/$1/stat"; } 2>/dev/null || return 1
+  # shellcheck disable=SC2086
+  set -- ${stat##*) }
+  state=$1 started=${20}
+  [ "$state" != Z ]
+}
+
+# Ends a process and all below it. It is stopped first, so that it starts no more.
+kill_tree() (
+  kill -STOP "$1" 2>/dev/null || exit 0
+  # shellcheck disable=SC2013
+  for status in $(grep -l "^PPid:[[:space:]]*$1\$" /proc/[0-9]*/status 2>/dev/null); do
+    child=${status#/proc/}
+    kill_tree "${child%/status}"
+  done
+  kill -KILL "$1" 2>/dev/null || :
+)
+
+pause() { sleep 0.1 2>/dev/null || sleep 1; }
+
+relabel() {
+  if [ -e /sys/fs/selinux/enforce ] && have restorecon; then restorecon -RF "$@"; fi
+}

@@ -1,0 +1,94 @@
+# shellcheck shell=sh
+# Reports what the machine is and what Salt it has. Changes nothing.
+
+probe() {
+  say os "$(uname -s)"
+  say arch "$(uname -m)"
+  [ "$(uname -s)" = Linux ] || return 0
+  say libc "$(libc_name)"
+  say init "$(init_system)"
+  for tool in tar head tee mkfifo sed grep readlink sha256sum gzip zstd; do
+    have $tool || say lacks $tool
+  done
+  probe_destination agent "$AGENT"
+  probe_destination config "$CONFIG"
+  probe_salt
+  probe_identity
+  probe_service
+  say unsettled "$(unsettled_run)"
+}
+
+libc_name() {
+  for loader in /lib64/ld-linux-x86-64.so.2 /lib/ld-linux-aarch64.so.1 /lib/ld-musl-*; do
+    [ -e "$loader" ] || continue
+    # Alpine's gcompat answers to glibc's name, but can't run the agent.
+    if [ -e /etc/alpine-release ] || [ "${loader#*musl}" != "$loader" ]; then echo musl; else echo glibc; fi
+    return
+  done
+  echo unknown
+}
+
+# The free space and mount options of the nearest folder that exists.
+probe_destination() (
+  folder=$2
+  while [ ! -d "${folder:-/}" ]; do folder=${folder%/*}; done
+  df -Pk "${folder:-/}" 2>/dev/null | {
+    read -r _ && read -r _ _ _ free _ mount || exit 0
+    say "$1_free_kib" "$free"
+    while read -r _ point _ options _; do
+      [ "$point" != "$mount" ] || say "$1_mount" "$options"
+    done </proc/mounts
+  }
+)
+
+# Only reads the package database, so a held dpkg lock does not matter.
+packaged() {
+  { have dpkg-query && dpkg-query -S "$1"; } >/dev/null 2>&1 || { have rpm && rpm -qf "$1"; } >/dev/null 2>&1
+}
+
+# Prints the salt-minion that this machine runs, if it has one.
+installed_minion() {
+  for launcher in "$AGENT/salt-minion" /usr/bin/salt-minion /usr/local/bin/salt-minion; do
+    if [ -x "$launcher" ]; then
+      echo "$launcher"
+      return
+    fi
+  done
+}
+
+probe_salt() {
+  launcher=$(installed_minion)
+  if [ -f "$AGENT/$AGENT_STAMP" ]; then
+    say_file agent_digest "$AGENT/$AGENT_STAMP"
+  elif exists "${launcher:-$AGENT}" && packaged "${launcher:-$AGENT}"; then
+    say packaged
+  fi
+  [ -n "$launcher" ] || return 0
+  say launcher "$launcher"
+  for file in "$AGENT"/lib/python3*/site-packages/salt/_version.txt; do say_file version "$file"; done
+  [ -f "$file" ] || say version "$("$launcher" --version 2>/dev/null | sed -n 's/^[^ ]* \([0-9][^ ]*\).*/\1/p')"
+}
+
+# Config files that somebody else wrote, and that set something.
+foreign_config() {
+  for file in "$CONFIG/minion" "$CONFIG"/minion.d/*.conf; do
+    case $file in "$DROP_IN" | */_schedule.conf) continue ;; esac
+    if [ -f "$file" ] && grep -q '^[[:space:]]*[^#[:space:]]' "$file"; then echo "$file"; fi
+  done
+}
+
+# Of other people's config only the id and master are reported: the rest may hold secrets.
+probe_identity() {
+  say_file public_key "$PKI/minion.pub"
+  [ ! -s "$PKI/minion.pem" ] || say private_key
+  say_file signing_key "$PKI/master_sign.pub"
+  say_file master_key "$PKI/minion_master.pub"
+  say_file cached_id "$CONFIG/minion_id"
+  say_file drop_in "$DROP_IN"
+  say_file applied_grains "$APPLIED_GRAINS"
+  foreign_config | while IFS= read -r file; do
+    say foreign_file "$file"
+    sed -n 's/^id:[[:space:]]*//p' "$file" | say_lines foreign_id
+    sed -n 's/^master:[[:space:]]*//p' "$file" | say_lines foreign_master
+  done
+}

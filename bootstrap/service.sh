@@ -1,0 +1,158 @@
+# shellcheck shell=sh
+# Salt's daemons under systemd, OpenRC, SysV or no init system. NAME is salt-minion or salt-master.
+
+OUR_MARK='# Written by provision.'
+
+init_system() {
+  if [ -d /run/systemd/system ]; then
+    echo systemd
+  elif [ -d /run/openrc ] && have rc-service; then
+    echo openrc
+  elif [ -f /etc/inittab ] && [ -d /etc/init.d ] && { have update-rc.d || have chkconfig; }; then
+    echo sysv
+  else
+    echo none
+  fi
+}
+
+service_file() {
+  case $(init_system) in
+    systemd) echo "/etc/systemd/system/$1.service" ;;
+    openrc | sysv) echo "/etc/init.d/$1" ;;
+  esac
+}
+
+service_defined() {
+  case $(init_system) in
+    systemd) [ -f "$(service_file "$1")" ] || [ -f "/lib/systemd/system/$1.service" ] || [ -f "/usr/lib/systemd/system/$1.service" ] ;;
+    none) daemon_pid "$1" >/dev/null ;;
+    *) [ -f "$(service_file "$1")" ] ;;
+  esac
+}
+
+service_enabled() {
+  case $(init_system) in
+    systemd) systemctl -q is-enabled "$1" 2>/dev/null ;;
+    openrc) exists "/etc/runlevels/default/$1" ;;
+    sysv) ls /etc/rc3.d/S??"$1" >/dev/null 2>&1 ;;
+  esac
+}
+
+# Prints the daemon's process id, if its pid file names a live Salt.
+daemon_pid() (
+  { read -r pid <"/var/run/$1.pid" || [ -n "$pid" ]; } 2>/dev/null && read_process "$pid" &&
+    tr '\0' ' ' <"/proc/$pid/cmdline" | grep -q salt && echo "$pid"
+)
+
+service_running() {
+  case $(init_system) in
+    systemd) systemctl -q is-active "$1" ;;
+    *) daemon_pid "$1" >/dev/null ;;
+  esac
+}
+
+probe_service() {
+  ! service_defined salt-minion || say service_defined
+  ! service_enabled salt-minion || say service_enabled
+  ! service_running salt-minion || say service_running
+}
+
+reload_services() { [ "$(init_system)" != systemd ] || systemctl daemon-reload; }
+
+# define_service NAME TEXT: TEXT is the unit or init script. One from a package is left to the package.
+define_service() {
+  file=$(service_file "$1")
+  [ -n "$file" ] || return 0
+  if service_defined "$1" && [ ! -f "$AGENT/$AGENT_STAMP" ] && packaged "$(installed_minion)"; then return 0; fi
+  will_undo defined "$1"
+  case $file in *.service) mode=644 ;; *) mode=755 ;; esac
+  put_file "$file" $mode "$2"
+}
+
+forget_service() {
+  file=$(service_file "$1")
+  if [ -f "$file" ] && grep -qxF "$OUR_MARK" "$file"; then
+    rm "$file"
+    reload_services
+  fi
+}
+
+enable_service() {
+  if service_enabled "$1"; then
+    reload_services
+    return
+  fi
+  will_undo enabled "$1"
+  case $(init_system) in
+    systemd) systemctl -q enable "$1" ;;
+    openrc) rc-update -q add "$1" default ;;
+    sysv) if have update-rc.d; then update-rc.d "$1" defaults && update-rc.d "$1" enable; else chkconfig "$1" on; fi ;;
+  esac
+}
+
+disable_service() {
+  service_enabled "$1" || return 0
+  case $(init_system) in
+    systemd) systemctl -q disable "$1" ;;
+    openrc) rc-update -q del "$1" default ;;
+    sysv) if have update-rc.d; then update-rc.d -f "$1" remove; else chkconfig "$1" off; fi ;;
+  esac
+}
+
+start_service() {
+  case $(init_system) in
+    systemd) systemctl start "$1" ;;
+    openrc) rc-service -q "$1" zap >/dev/null && rc-service -q "$1" start ;;
+    sysv) "/etc/init.d/$1" start ;;
+    none)
+      launcher=$(installed_minion)
+      service_running "$1" || env -i "PATH=$PATH" HOME=/root LANG=C.UTF-8 "${launcher%/*}/$1" -d
+      ;;
+  esac </dev/null
+}
+
+stop_service() {
+  if [ "$(init_system)" = systemd ]; then
+    ! service_defined "$1" || systemctl stop "$1"
+  elif pid=$(daemon_pid "$1"); then
+    kill "$pid"
+    tries=100
+    while read_process "$pid" && [ $((tries -= 1)) -gt 0 ]; do pause; done
+    kill_service "$1"
+  fi
+}
+
+# Ends the daemon at once, with any jobs that it runs.
+kill_service() {
+  if [ "$(init_system)" = systemd ]; then
+    systemctl kill --signal=KILL "$1" 2>/dev/null || :
+    stop_service "$1"
+    systemctl reset-failed "$1" 2>/dev/null || :
+  else
+    # It may be too young to have a pid file. Those of containers on this machine have another root.
+    # shellcheck disable=SC2013
+    for cmdline in $(grep -la "/$1.-d" /proc/[0-9]*/cmdline 2>/dev/null); do
+      process=${cmdline%/cmdline}
+      [ "$(readlink "$process/ns/mnt")" != "$(readlink /proc/self/ns/mnt)" ] || kill_tree "${process#/proc/}"
+    done
+    if pid=$(daemon_pid "$1"); then kill_tree "$pid"; fi
+    rm -f "/var/run/$1.pid"
+  fi
+}
+
+service_output() { [ "$(init_system)" != systemd ] || journalctl -q --no-pager -o cat -n 12 -u "$1" 2>/dev/null; }
+
+# The first change to a running daemon's files: an undo starts it again last of all.
+suspend_service() {
+  ! service_running "$1" || will_undo stopped "$1"
+  stop_service "$1"
+}
+
+launch_service() {
+  enable_service "$1"
+  will_undo started "$1"
+  start_service "$1" || {
+    service_output "$1"
+    fail no_answer "$1 did not start" "see what it said"
+  }
+}

@@ -1,0 +1,156 @@
+# shellcheck shell=sh disable=SC2154
+# Makes a run's changes undoable, even after a kill or a reboot.
+#
+# $RUN_FOLDER exists while a run is unsettled, and is the machine's lock. Its `undo` file gets a line
+# before each change. What a change displaces waits beside it as PATH.provision-old until the commit.
+
+RUN_FOLDER=/etc/.provision-run
+
+own_run() {
+  read_process $$
+  read -r boot </proc/sys/kernel/random/boot_id
+  echo "$1 $$ $started $boot" >"$RUN_FOLDER/owner.new"
+  mv "$RUN_FOLDER/owner.new" "$RUN_FOLDER/owner"
+}
+
+# Sets $owner_run and $owner_pid, and succeeds if the shell that owns the run still lives.
+owner_lives() {
+  owner_run=
+  { read -r owner_run owner_pid owner_started owner_boot <"$RUN_FOLDER/owner"; } 2>/dev/null || return 1
+  read -r boot </proc/sys/kernel/random/boot_id
+  [ "$boot" = "$owner_boot" ] && read_process "$owner_pid" && [ "$started" = "$owner_started" ]
+}
+
+unsettled_run() {
+  [ -d "$RUN_FOLDER" ] || return 0
+  [ -f "$RUN_FOLDER/owner" ] || sleep 1
+  if owner_lives; then echo live; else echo dead; fi
+}
+
+fail_busy() { fail busy "another run of provision is changing this machine" "wait for it to end, then try again"; }
+
+# begin_run RUN PUBLIC_KEY: the key is the one that the probe saw, in case another run came between.
+begin_run() {
+  mkdir -m 700 "$RUN_FOLDER" 2>/dev/null || {
+    [ -d "$RUN_FOLDER" ] || fail machine "can't write to /etc"
+    fail_busy
+  }
+  own_run "$1"
+  : >"$RUN_FOLDER/undo"
+  [ "$(cat "$PKI/minion.pub" 2>/dev/null | tr -d '[:space:]')" = "$(printf %s "$2" | tr -d '[:space:]')" ] || fail_busy
+}
+
+# Succeeds if the unsettled run is RUN, having ended any shell that still works on it.
+resume_run() {
+  [ -d "$RUN_FOLDER" ] || return 1
+  if owner_lives && [ "$owner_run" = "$1" ] && [ "$owner_pid" != $$ ]; then kill_tree "$owner_pid"; fi
+  [ "${owner_run:-$1}" = "$1" ] && own_run "$1"
+}
+
+will_undo() { echo "$1 $2" >>"$RUN_FOLDER/undo"; }
+
+will_undo_once() { grep -qxF "$1 $2" "$RUN_FOLDER/undo" || will_undo "$1" "$2"; }
+
+# Notes that PATH, if it appears from now on, is this run's doing.
+expect() { exists "$1" || grep -qxF "moved $1" "$RUN_FOLDER/undo" || will_undo_once made "$1"; }
+
+# make_folder PATH [MODE]
+make_folder() (
+  [ ! -d "$1" ] || exit 0
+  [ -z "${1%/*}" ] || make_folder "${1%/*}"
+  will_undo folder "$1"
+  mkdir -m "${2:-755}" "$1"
+)
+
+# Clears PATH for something new, keeping what was there.
+displace() {
+  if ! exists "$1"; then
+    expect "$1"
+  elif grep -qxF -e "made $1" -e "moved $1" "$RUN_FOLDER/undo"; then
+    rm -rf "$1"
+  else
+    rm -rf "$1.provision-old"
+    will_undo moved "$1"
+    mv "$1" "$1.provision-old"
+  fi
+}
+
+# Clears the place where the next PATH is made.
+stage() {
+  will_undo_once made "$1.provision-new"
+  rm -rf "$1.provision-new"
+}
+
+swap_in() {
+  displace "$1"
+  mv "$1.provision-new" "$1"
+  relabel "$1"
+}
+
+# put_file PATH MODE TEXT: the file is root's alone until it is whole.
+put_file() {
+  make_folder "${1%/*}"
+  stage "$1"
+  (umask 077 && printf %s "$3" >"$1.provision-new")
+  chmod "$2" "$1.provision-new"
+  swap_in "$1"
+}
+
+put_link() {
+  [ "$(readlink "$1")" != "$2" ] || return 0
+  make_folder "${1%/*}"
+  stage "$1"
+  ln -s "$2" "$1.provision-new"
+  swap_in "$1"
+}
+
+# Each step can be repeated, and a failed one does not hold up the rest.
+roll_back() {
+  remove_nonce
+  touch "$RUN_FOLDER/undo"
+  sed '1!G;h;$!d' "$RUN_FOLDER/undo" >"$RUN_FOLDER/reversed"
+  left=
+  while read -r action subject; do
+    undo_step "$action" "$subject" </dev/null || left="$left $subject"
+  done <"$RUN_FOLDER/reversed"
+  [ -z "$left" ] || fail machine "could not restore:$left"
+  rm -rf "$RUN_FOLDER"
+}
+
+undo_step() {
+  case $1 in
+    made) rm -rf "$2" ;;
+    folder) rmdir "$2" 2>/dev/null || : ;;
+    moved) ! exists "$2.provision-old" || { rm -rf "$2" && mv "$2.provision-old" "$2"; } ;;
+    started) kill_service "$2" ;;
+    enabled) disable_service "$2" ;;
+    stopped) reload_services && start_service "$2" ;;
+    defined) reload_services ;;
+  esac
+}
+
+roll_forward() {
+  : >"$RUN_FOLDER/committed"
+  while read -r action subject; do
+    [ "$action" != moved ] || rm -rf "$subject.provision-old"
+  done <"$RUN_FOLDER/undo"
+  rm -f "$RUN_FOLDER/undo"
+  rm -rf "$RUN_FOLDER"
+}
+
+commit_run() { if resume_run "$1"; then touch "$RUN_FOLDER/undo" && roll_forward; fi; }
+
+undo_run() { if resume_run "$1"; then roll_back; fi; }
+
+# Stops what RUN started, so that it can't present its key again once the master has dropped it.
+halt_run() {
+  resume_run "$1" && [ -f "$RUN_FOLDER/undo" ] || return 0
+  sed -n 's/^started //p' "$RUN_FOLDER/undo" | while read -r service; do kill_service "$service" </dev/null; done
+}
+
+# Settles a run whose shell has died, and of which we have no journal.
+settle_abandoned_run() {
+  [ "$(unsettled_run)" = dead ] || return 0
+  own_run abandoned
+  if [ -e "$RUN_FOLDER/committed" ]; then commit_run abandoned; else roll_back; fi
+}

@@ -1,0 +1,228 @@
+//! Verified agents on disk: `agents/<digest>/` holds a manifest, the tar, and compressed copies of it.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+
+use super::archive;
+use crate::durable::{self, Lock};
+use crate::error::{Code, Error, OrFail, Result};
+use crate::event::Events;
+use crate::model::{Arch, Sha256Digest, Version};
+
+const FORMAT: u32 = 1;
+const SCRATCH_PREFIX: &str = ".scratch-";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Agent {
+    pub version: Version,
+    pub arch: Arch,
+    /// Of the tarball as it was downloaded or given. It names the agent, here and on machines.
+    pub sha256: Sha256Digest,
+    pub source: String,
+    /// It was only given to one run with `--agent FILE`, so any other of its version comes first.
+    pub one_off: bool,
+    pub added: String,
+    pub installed_bytes: u64,
+    payloads: Vec<Payload>,
+}
+
+/// How an agent is packed for the upload.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Encoding {
+    Plain,
+    Gzip,
+    Zstd,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Payload {
+    pub encoding: Encoding,
+    pub bytes: u64,
+    pub sha256: Sha256Digest,
+}
+
+impl Agent {
+    /// A rebuild such as 3006.9-1 calls itself 3006.9, and is known only by where it came from.
+    pub fn is_release(&self, version: &Version) -> bool {
+        self.version == *version || self.source.contains(&format!("/salt-{version}-onedir-")) && self.version == version.upstream()
+    }
+
+    pub fn payload(&self, encoding: Encoding) -> Option<&Payload> {
+        self.payloads.iter().find(|payload| payload.encoding == encoding)
+    }
+
+    pub fn cached_bytes(&self) -> u64 {
+        self.payloads.iter().map(|payload| payload.bytes).sum()
+    }
+}
+
+impl Encoding {
+    fn file_name(self) -> &'static str {
+        match self {
+            Self::Plain => "agent.tar",
+            Self::Gzip => "agent.tar.gz",
+            Self::Zstd => "agent.tar.zst",
+        }
+    }
+}
+
+pub fn digest_of(path: &Path) -> io::Result<Sha256Digest> {
+    let (mut file, mut hasher, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; 1 << 18]);
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(hasher.into()),
+            length => hasher.update(&buffer[..length]),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Cache {
+    folder: PathBuf,
+}
+
+/// The right to change the cache, with a folder to work in.
+pub struct Writer {
+    cache: Cache,
+    scratch: TempDir,
+    _lock: Lock,
+}
+
+impl Cache {
+    pub fn new(cache_folder: &Path) -> Self {
+        Self { folder: cache_folder.join("agents") }
+    }
+
+    fn home(&self, sha256: &Sha256Digest) -> PathBuf {
+        self.folder.join(sha256.to_string())
+    }
+
+    pub fn path(&self, agent: &Agent, encoding: Encoding) -> PathBuf {
+        self.home(&agent.sha256).join(encoding.file_name())
+    }
+
+    pub fn get(&self, sha256: &Sha256Digest) -> Result<Option<Agent>> {
+        durable::read_json(&self.home(sha256).join("agent.json"), FORMAT)
+    }
+
+    fn digests(&self) -> Result<Vec<Sha256Digest>> {
+        Ok(durable::list(&self.folder)?.iter().filter_map(|path| path.file_name()?.to_str()?.parse().ok()).collect())
+    }
+
+    /// By version and architecture; among equals, the preferred one last.
+    pub fn list(&self) -> Result<Vec<Agent>> {
+        let mut agents: Vec<Agent> = self.digests()?.iter().filter_map(|digest| self.get(digest).transpose()).collect::<Result<_>>()?;
+        agents.sort_by_key(|agent| (agent.version.clone(), agent.arch, !agent.one_off, agent.added.clone()));
+        Ok(agents)
+    }
+
+    pub async fn writer(&self, events: &Events) -> Result<Writer> {
+        let lock = durable::lock(&self.folder.join("lock"), || events.debug("waiting for the agent cache")).await?;
+        for path in durable::list(&self.folder)? {
+            if path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(SCRATCH_PREFIX)) {
+                std::fs::remove_dir_all(&path).or_fail(Code::State, || format!("can't remove {}", path.display()))?;
+            }
+        }
+        let scratch = TempDir::with_prefix_in(SCRATCH_PREFIX, &self.folder).or_fail(Code::State, || self.folder.display())?;
+        Ok(Writer { cache: self.clone(), scratch, _lock: lock })
+    }
+}
+
+impl Writer {
+    pub fn scratch_file(&self) -> PathBuf {
+        self.scratch.path().join("source")
+    }
+
+    /// Checks and keeps `tarball`, unless `acceptable` objects to what it holds.
+    pub fn import(&self, tarball: &Path, sha256: Sha256Digest, source: String, one_off: bool, acceptable: impl FnOnce(&Agent) -> Result<()>) -> Result<Agent> {
+        if let Some(mut agent) = self.cache.get(&sha256)? {
+            acceptable(&agent)?;
+            if !one_off {
+                (agent.one_off, agent.added) = (false, now());
+                self.save(&agent)?;
+            }
+            return Ok(agent);
+        }
+        let staged = self.scratch.path().join("agent");
+        durable::make_folder(&staged)?;
+        let (contents, payload) = write_payload(&staged, Encoding::Plain, |output| archive::normalise(archive::decompress(File::open(tarball)?)?, output))
+            .or_fail(Code::Agent, || format!("{source} can't be used as an agent"))
+            .map_err(|error| error.hint("an agent is Salt's onedir tarball, such as salt-3007.16-onedir-linux-x86_64.tar.xz"))?;
+        let archive::Contents { version, arch, installed_bytes } = contents;
+        let agent = Agent { version, arch, sha256, source, one_off, added: now(), installed_bytes, payloads: vec![payload] };
+        acceptable(&agent)?;
+        durable::write_json(&staged.join("agent.json"), FORMAT, &agent)?;
+        self.remove(&agent.sha256)?;
+        std::fs::rename(staged, self.cache.home(&agent.sha256)).or_fail(Code::State, || self.cache.folder.display())?;
+        Ok(agent)
+    }
+
+    /// Adds a compressed copy, having checked that the tar is still what was verified.
+    pub fn encode(&self, sha256: &Sha256Digest, encoding: Encoding) -> Result<Agent> {
+        let damaged = || Error::new(Code::BadDigest, "the cached agent is damaged").hint("run `provision agent prune --all`, then try again");
+        let mut agent = self.cache.get(sha256)?.ok_or_else(damaged)?;
+        if agent.payload(encoding).is_some() {
+            return Ok(agent);
+        }
+        let tar = self.cache.path(&agent, Encoding::Plain);
+        if digest_of(&tar).ok().as_ref() != agent.payload(Encoding::Plain).map(|payload| &payload.sha256) {
+            return Err(damaged());
+        }
+        let compress = |output: &mut BufWriter<File>| match encoding {
+            Encoding::Zstd => zstd::stream::copy_encode(File::open(&tar)?, output, 3),
+            _ => {
+                let mut encoder = flate2::write::GzEncoder::new(output, flate2::Compression::new(3));
+                io::copy(&mut File::open(&tar)?, &mut encoder)?;
+                encoder.try_finish()
+            }
+        };
+        let ((), payload) = write_payload(&self.cache.home(sha256), encoding, compress).or_fail(Code::State, || format!("can't compress {}", tar.display()))?;
+        agent.payloads.push(payload);
+        self.save(&agent).map(|()| agent)
+    }
+
+    fn save(&self, agent: &Agent) -> Result<()> {
+        durable::write_json(&self.cache.home(&agent.sha256).join("agent.json"), FORMAT, agent)
+    }
+
+    /// Removes all but those that `keep` wants, and any whose manifest can't be read.
+    pub fn prune(&self, keep: impl Fn(&Agent) -> bool) -> Result<Vec<Agent>> {
+        let mut removed = Vec::new();
+        for digest in self.cache.digests()? {
+            let agent = self.cache.get(&digest).unwrap_or(None);
+            if !agent.as_ref().is_some_and(&keep) {
+                self.remove(&digest)?;
+                removed.extend(agent);
+            }
+        }
+        Ok(removed)
+    }
+
+    /// Moves it to the scratch folder, so that it goes whole or not at all.
+    fn remove(&self, sha256: &Sha256Digest) -> Result<()> {
+        match std::fs::rename(self.cache.home(sha256), self.scratch.path().join(sha256.to_string())) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            moved => moved.or_fail(Code::State, || self.cache.folder.display()),
+        }
+    }
+}
+
+fn now() -> String {
+    humantime::format_rfc3339_millis(SystemTime::now()).to_string()
+}
+
+fn write_payload<T>(folder: &Path, encoding: Encoding, fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<T>) -> io::Result<(T, Payload)> {
+    let path = folder.join(encoding.file_name());
+    let mut output = BufWriter::with_capacity(1 << 18, File::create(&path)?);
+    let made = fill(&mut output)?;
+    output.flush()?;
+    output.get_ref().sync_all()?;
+    Ok((made, Payload { encoding, bytes: output.stream_position()?, sha256: digest_of(&path)? }))
+}

@@ -1,0 +1,131 @@
+//! The agent is Salt's onedir build. It is fetched and verified once, on the admin's side, and cached.
+
+mod archive;
+mod cache;
+mod download;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::BufWriter;
+use std::path::{Path, PathBuf};
+
+use tokio::sync::Mutex;
+
+pub use self::cache::{Agent, Encoding, Payload};
+use self::cache::{Cache, digest_of};
+use self::download::Download;
+use crate::config::AgentSettings;
+use crate::error::{Code, Error, OrFail, Result};
+use crate::event::Events;
+use crate::model::{Arch, Sha256Digest, Version};
+
+pub struct Agents {
+    cache: Cache,
+    /// Each outcome is kept for the run, so that a fleet reads a file or fails a download only once.
+    settled: Mutex<HashMap<String, Result<Agent>>>,
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.expect("cache work does not panic")
+}
+
+impl Agents {
+    pub fn new(cache_folder: &Path) -> Self {
+        Self { cache: Cache::new(cache_folder), settled: Mutex::default() }
+    }
+
+    pub fn list(&self) -> Result<Vec<Agent>> {
+        self.cache.list()
+    }
+
+    async fn once(&self, key: String, obtain: impl Future<Output = Result<Agent>>) -> Result<Agent> {
+        let mut settled = self.settled.lock().await;
+        if !settled.contains_key(&key) {
+            settled.insert(key.clone(), obtain.await);
+        }
+        settled[&key].clone()
+    }
+
+    /// From the cache, or else from the mirror.
+    pub async fn release(&self, settings: &AgentSettings, version: &Version, arch: Arch, events: &Events) -> Result<Agent> {
+        let cached = || {
+            let wanted = |agent: &Agent| agent.is_release(version) && agent.arch == arch && check_pin(&settings.sha256, &agent.sha256).is_ok();
+            Ok::<_, Error>(self.cache.list()?.into_iter().rfind(wanted))
+        };
+        if let Some(agent) = cached()? {
+            return Ok(agent);
+        }
+        self.once(format!("{version} {arch} {} {:?}", settings.mirror, settings.sha256), async {
+            let writer = self.cache.writer(events).await?;
+            // Another process may have fetched it while we waited.
+            if let Some(agent) = cached()? {
+                return Ok(agent);
+            }
+            let download = Download::new(&settings.mirror, version, arch)?;
+            events.note(format!("downloading {}", download.source()));
+            let sha256 = download.save_verified(settings, &writer.scratch_file(), events).await?;
+            let version = version.clone();
+            blocking(move || {
+                writer.import(&writer.scratch_file(), sha256, download.source(), false, |agent| {
+                    if (agent.version.upstream(), agent.arch) == (version.upstream(), arch) {
+                        return Ok(());
+                    }
+                    let message = format!("{} holds Salt {} for {}", agent.source, agent.version, agent.arch);
+                    Err(Error::new(Code::Agent, message).hint("the mirror has the wrong file under that name"))
+                })
+            })
+            .await
+        })
+        .await
+    }
+
+    /// From a tarball or an installed onedir, trusted as given unless `pins` has digests.
+    pub async fn local(&self, path: &Path, pins: &[Sha256Digest], one_off: bool, events: &Events) -> Result<Agent> {
+        self.once(format!("{path:?} {pins:?}"), async {
+            let writer = self.cache.writer(events).await?;
+            let (path, pins) = (path.to_owned(), pins.to_vec());
+            blocking(move || {
+                let unusable = || format!("{} can't be used as an agent", path.display());
+                let mut tarball = path.clone();
+                if path.is_dir() {
+                    tarball = writer.scratch_file();
+                    File::create(&tarball).and_then(|file| archive::pack_folder(&path, BufWriter::new(file))).or_fail(Code::Agent, unusable)?;
+                }
+                let sha256 = digest_of(&tarball)
+                    .or_fail(Code::Settings, unusable)
+                    .map_err(|error| error.hint("name a onedir tarball or folder, or a version such as 3007.16"))?;
+                check_pin(&pins, &sha256)?;
+                writer.import(&tarball, sha256, path.display().to_string(), one_off, |_| Ok(()))
+            })
+            .await
+        })
+        .await
+    }
+
+    /// The file to upload, which is made on first use.
+    pub async fn payload(&self, agent: &Agent, encoding: Encoding, events: &Events) -> Result<(PathBuf, Payload)> {
+        let mut agent = agent.clone();
+        if agent.payload(encoding).is_none() {
+            let sha256 = agent.sha256.clone();
+            agent = self
+                .once(format!("{sha256} {encoding:?}"), async {
+                    let writer = self.cache.writer(events).await?;
+                    blocking(move || writer.encode(&sha256, encoding)).await
+                })
+                .await?;
+        }
+        Ok((self.cache.path(&agent, encoding), agent.payload(encoding).expect("just encoded").clone()))
+    }
+
+    pub async fn prune(&self, keep: impl Fn(&Agent) -> bool, events: &Events) -> Result<Vec<Agent>> {
+        self.cache.writer(events).await?.prune(keep)
+    }
+}
+
+fn check_pin(pins: &[Sha256Digest], found: &Sha256Digest) -> Result<()> {
+    if pins.is_empty() || pins.contains(found) {
+        return Ok(());
+    }
+    Err(Error::new(Code::BadDigest, format!("the agent has the SHA-256 {found}, which is not in agent.sha256"))
+        .hint("check the file, or correct the setting"))
+}

@@ -1,0 +1,203 @@
+//! What the probe found on a machine, and whether an agent can live there.
+
+use crate::agent::Encoding;
+use crate::error::{Code, Error, Result};
+use crate::model::{Arch, PublicPem, Sha256Digest, Version};
+use crate::ssh::Reply;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Init {
+    #[default]
+    Systemd,
+    OpenRc,
+    SysV,
+    None,
+}
+
+/// The Salt that is on the machine already.
+#[derive(Debug, Clone, Default)]
+pub struct Installed {
+    pub launcher: String,
+    pub version: Option<Version>,
+    /// Present if provision pushed it.
+    pub sha256: Option<Sha256Digest>,
+}
+
+impl Installed {
+    pub fn is_onedir(&self) -> bool {
+        self.launcher.starts_with(super::AGENT_FOLDER)
+    }
+}
+
+/// The machine's part in any Salt set-up, ours or another's.
+#[derive(Debug, Clone, Default)]
+pub struct Identity {
+    pub public_key: Option<PublicPem>,
+    pub has_private_key: bool,
+    pub signing_key: Option<PublicPem>,
+    pub master_key: Option<PublicPem>,
+    /// From config. An id that the minion only guessed for itself is `cached_id`.
+    pub configured_id: Option<String>,
+    pub cached_id: Option<String>,
+    /// As written in somebody else's config; empty if it spans lines.
+    pub foreign_master: Option<String>,
+    pub has_foreign_config: bool,
+    pub drop_in: Option<String>,
+    pub applied_grains: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Service {
+    pub defined: bool,
+    pub enabled: bool,
+    pub running: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Facts {
+    pub init: Init,
+    pub installed: Option<Installed>,
+    /// A deb or rpm owns the Salt that is there, or the folder where ours would go.
+    pub packaged: bool,
+    pub identity: Identity,
+    pub service: Service,
+    /// The address from which the machine saw us come.
+    pub client_address: Option<String>,
+    probed: Reply,
+}
+
+fn unsupported(why: impl Into<String>, hint: &str) -> Error {
+    Error::new(Code::UnsupportedMachine, why).hint(hint)
+}
+
+/// The value of a one-line YAML scalar, near enough to compare ids.
+fn scalar(raw: &str) -> String {
+    raw.split(" #").next().unwrap_or_default().trim().trim_matches(['"', '\'']).to_owned()
+}
+
+impl Facts {
+    pub(super) fn read(reply: Reply, client_address: Option<String>) -> Result<Self> {
+        match reply.get("os") {
+            Some("Linux") => {}
+            Some("Darwin") => return Err(unsupported("the machine runs macOS", "provision enrols Linux machines only")),
+            os => {
+                let os = os.unwrap_or("an unknown system");
+                let windows = ["MINGW", "MSYS", "CYGWIN"].iter().any(|layer| os.starts_with(layer));
+                return Err(unsupported(format!("the machine runs {}", if windows { "Windows" } else { os }), "provision enrols Linux machines only"));
+            }
+        }
+        if let Some(tool) = reply.all("lacks").find(|tool| !["gzip", "zstd"].contains(tool)) {
+            return Err(unsupported(format!("the machine has no `{tool}`"), "install it: coreutils and tar, or BusyBox, have all that is needed"));
+        }
+        let key = |name| reply.text(name).filter(|text| !text.trim().is_empty()).map(PublicPem::from);
+        let drop_in = reply.text("drop_in");
+        let our_id = drop_in.iter().flat_map(|text| text.lines()).find_map(|line| line.strip_prefix("id:"));
+        Ok(Self {
+            init: match reply.get("init") {
+                Some("systemd") => Init::Systemd,
+                Some("openrc") => Init::OpenRc,
+                Some("sysv") => Init::SysV,
+                _ => Init::None,
+            },
+            installed: reply.get("launcher").map(|launcher| Installed {
+                launcher: launcher.to_owned(),
+                version: reply.get("version").and_then(|text| text.trim().parse().ok()),
+                sha256: reply.get("agent_digest").and_then(|text| text.parse().ok()),
+            }),
+            packaged: reply.has("packaged"),
+            identity: Identity {
+                public_key: key("public_key"),
+                has_private_key: reply.has("private_key"),
+                signing_key: key("signing_key"),
+                master_key: key("master_key"),
+                configured_id: our_id.or(reply.get("foreign_id")).map(scalar),
+                cached_id: reply.get("cached_id").map(|id| id.trim().to_owned()),
+                foreign_master: reply.all("foreign_master").last().map(scalar),
+                has_foreign_config: reply.has("foreign_file"),
+                applied_grains: reply.text("applied_grains"),
+                drop_in,
+            },
+            service: Service {
+                defined: reply.has("service_defined"),
+                enabled: reply.has("service_enabled"),
+                running: reply.has("service_running"),
+            },
+            client_address,
+            probed: reply,
+        })
+    }
+
+    /// The agent that this machine needs, if there is one.
+    pub fn arch(&self) -> Result<Arch> {
+        const OWN_SALT: &str = "install salt-minion from the machine's own packages; provision then uses that";
+        let arch = self.probed.get("arch").unwrap_or_default().parse().map_err(|why: String| unsupported(why, OWN_SALT))?;
+        match self.probed.get("libc") {
+            Some("musl") => Err(unsupported("Salt's agent needs glibc, and the machine has musl", OWN_SALT)),
+            _ => Ok(arch),
+        }
+    }
+
+    /// The smallest upload that the machine can unpack.
+    pub fn encoding(&self) -> Encoding {
+        let has = |tool| !self.probed.all("lacks").any(|lacking| lacking == tool);
+        match (has("zstd"), has("gzip")) {
+            (true, _) => Encoding::Zstd,
+            (_, true) => Encoding::Gzip,
+            _ => Encoding::Plain,
+        }
+    }
+
+    fn mounted(&self, key: &str, option: &str) -> bool {
+        self.probed.get(key).is_some_and(|options| options.split(',').any(|found| found == option))
+    }
+
+    pub fn check_config_is_writable(&self) -> Result<()> {
+        if self.mounted("config_mount", "ro") {
+            return Err(unsupported("/etc/salt is on a read-only file system", "mount it read-write"));
+        }
+        Ok(())
+    }
+
+    pub fn check_room_for_agent(&self, bytes: u64) -> Result<()> {
+        let folder = super::AGENT_FOLDER;
+        for (option, kind, remedy) in [("ro", "read-only", "mount it read-write"), ("noexec", "noexec", "mount it with exec")] {
+            if self.mounted("agent_mount", option) {
+                return Err(unsupported(format!("{folder} is on a {kind} file system"), remedy));
+            }
+        }
+        // Python adds bytecode at first start.
+        let needed_mib = (bytes >> 20) + 32;
+        match self.probed.get("agent_free_kib").and_then(|free| free.parse::<u64>().ok()) {
+            Some(free_kib) if free_kib >> 10 < needed_mib => Err(unsupported(
+                format!("the agent needs {needed_mib} MiB at {folder}, and {} MiB are free", free_kib >> 10),
+                "free some disk space there",
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn facts(lines: &[&str]) -> Result<Facts> {
+        let mut reply = Reply::default();
+        ["os Linux", "arch x86_64"].iter().chain(lines).for_each(|line| reply.push(&format!("@provision {line}")));
+        Facts::read(reply, None)
+    }
+
+    #[test]
+    fn other_systems_are_named() {
+        for (os, name) in [("Darwin", "macOS"), ("MINGW64_NT-10.0", "Windows"), ("FreeBSD", "FreeBSD")] {
+            assert!(facts(&[&format!("os {os}")]).unwrap_err().message.ends_with(name));
+        }
+    }
+
+    #[test]
+    fn our_id_outranks_a_foreign_one() {
+        let id = |lines| facts(lines).unwrap().identity.configured_id.unwrap();
+        assert_eq!(id(&["foreign_id 'old'  # since 2019"]), "old");
+        assert_eq!(id(&["foreign_id old", "drop_in id: \"007\""]), "007");
+    }
+}

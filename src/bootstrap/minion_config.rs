@@ -1,0 +1,112 @@
+//! The files that make a machine this master's minion.
+
+use serde_json::{Map, Value, json};
+
+use super::facts::{Facts, Identity};
+use super::yaml;
+use crate::config::Plan;
+use crate::error::{Code, Error, Result};
+use crate::model::{Destination, PublicPem, Trust};
+
+const HEADER: &str = "# Written by provision, which replaces it. Put your own settings in another file.\n";
+
+/// What a minion must know of its master.
+pub struct MasterLink<'a> {
+    pub trust: Trust,
+    pub anchor: &'a PublicPem,
+    /// Where the master is, for a machine that has not been told.
+    pub address: Option<&'a str>,
+    pub publish_port: u16,
+    pub return_port: u16,
+    pub transport: &'a str,
+}
+
+#[derive(Debug, Clone)]
+pub struct MinionConfig {
+    pub drop_in: String,
+    pub grains: String,
+    pub trust: Trust,
+    pub anchor: PublicPem,
+    /// Each master's address with its two ports. Empty if somebody else's config names the master.
+    pub masters: Vec<(String, [u16; 2])>,
+}
+
+impl MinionConfig {
+    /// With `keep_address`, a machine that already has a master's address keeps it unless the plan gives one.
+    pub fn new(plan: &Plan, link: &MasterLink<'_>, facts: &Facts, keep_address: bool) -> Result<Self> {
+        let signed = link.trust == Trust::Signed;
+        if !signed && plan.minion.contains_key("verify_master_pubkey_sign") {
+            return Err(Error::new(Code::Settings, "minion.verify_master_pubkey_sign is set, but the master does not sign its key")
+                .hint("remove the setting, and the master's key is pinned instead"));
+        }
+        let mut options = Map::new();
+        options.insert("id".into(), json!(plan.id));
+        if let Some(master) = master_option(plan, link, facts, keep_address)? {
+            options.insert("master".into(), master);
+        }
+        for (name, value, default) in [
+            ("publish_port", json!(link.publish_port), json!(4505)),
+            ("master_port", json!(link.return_port), json!(4506)),
+            ("transport", json!(link.transport), json!("zeromq")),
+        ] {
+            if value != default {
+                options.insert(name.into(), value);
+            }
+        }
+        options.extend(plan.minion.clone().into_iter().filter(|(name, _)| name != "id"));
+        options.insert("verify_master_pubkey_sign".into(), signed.into());
+        options.insert("always_verify_signature".into(), signed.into());
+
+        Ok(Self {
+            drop_in: format!("{HEADER}{}", yaml::document(&options)),
+            grains: yaml::document(&plan.grains),
+            trust: link.trust,
+            anchor: link.anchor.clone(),
+            masters: endpoints(&options)?,
+        })
+    }
+
+    pub fn anchor_file(&self) -> &'static str {
+        match self.trust {
+            Trust::Signed => "master_sign.pub",
+            Trust::Pinned => "minion_master.pub",
+        }
+    }
+
+    pub fn is_trusted_by(&self, identity: &Identity) -> bool {
+        let held = if self.trust == Trust::Signed { &identity.signing_key } else { &identity.master_key };
+        let wanted = format!("verify_master_pubkey_sign: {}", self.trust == Trust::Signed);
+        held.as_ref() == Some(&self.anchor) && identity.drop_in.iter().flat_map(|text| text.lines()).any(|line| line == wanted)
+    }
+}
+
+fn master_option(plan: &Plan, link: &MasterLink<'_>, facts: &Facts, keep_address: bool) -> Result<Option<Value>> {
+    if let Some(master) = plan.minion.get("master") {
+        return Ok(Some(master.clone()));
+    }
+    if keep_address {
+        let mut lines = facts.identity.drop_in.iter().flat_map(|text| text.lines());
+        if let Some(master) = lines.find_map(|line| serde_json::from_str(line.strip_prefix("master:")?).ok()) {
+            return Ok(Some(master));
+        }
+        // It reached this master by config that is not ours, if only by Salt's default name.
+        if facts.identity.foreign_master.is_some() || facts.identity.master_key.is_some() {
+            return Ok(None);
+        }
+    }
+    let address = link.address.or(facts.client_address.as_deref()).ok_or_else(|| {
+        Error::new(Code::Settings, "the address at which the machine can reach the master is not known").hint("add --set minion.master=ADDRESS")
+    })?;
+    Ok(Some(address.into()))
+}
+
+fn endpoints(options: &Map<String, Value>) -> Result<Vec<(String, [u16; 2])>> {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let port = |name, default| options.get(name).and_then(|value| text(value).parse().ok()).unwrap_or(default);
+    let masters = options.get("master").map(|master| master.as_array().cloned().unwrap_or_else(|| vec![master.clone()]));
+    let endpoint = |master: &Value| {
+        let master: Destination = text(master).parse().map_err(|why| Error::new(Code::Settings, format!("minion.master is wrong: {why}")))?;
+        Ok((master.host, [port("publish_port", 4505), master.port.unwrap_or(port("master_port", 4506))]))
+    };
+    masters.iter().flatten().map(endpoint).collect()
+}

@@ -1,0 +1,71 @@
+//! `provision agent …`
+
+use indicatif::HumanBytes;
+use serde_json::json;
+
+use super::args::AgentCommand;
+use super::terminal::Terminal;
+use crate::agent::Agent;
+use crate::config::AgentChoice;
+use crate::enrol::Context;
+use crate::error::{Code, Error, Result};
+use crate::model::{Arch, Version};
+
+pub async fn run(command: &AgentCommand, context: &Context, terminal: &Terminal) -> Result<()> {
+    let settings = context.settings.agent_settings(&context.overrides)?;
+    let (agents, events) = (&context.agents, &context.events);
+    let (shown, if_none) = match command {
+        AgentCommand::Fetch { version, arch } => {
+            let version = match (version, &settings.choice) {
+                (Some(version), _) | (None, AgentChoice::Version(version)) => version.clone(),
+                _ => context.master().await.map_err(|error| error.hint("name a version: provision agent fetch 3007.16"))?.facts.version.upstream(),
+            };
+            let mut fetched = Vec::new();
+            for arch in if arch.is_empty() { vec![own_arch()?] } else { arch.clone() } {
+                fetched.push(agents.release(&settings, &version, arch, events).await?);
+            }
+            (fetched, "")
+        }
+        AgentCommand::Add { path } => {
+            let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
+            (vec![agents.local(&path, &settings.sha256, false, events).await?], "")
+        }
+        AgentCommand::List => (agents.list()?, "the cache has no agents"),
+        AgentCommand::Prune { all } => (prune(context, *all).await?, "there is nothing to remove"),
+    };
+    terminal.end_progress(None);
+    match shown.as_slice() {
+        [] => events.note(if_none),
+        _ if terminal.json => shown.iter().for_each(|agent| {
+            let Agent { version, arch, sha256, source, added, .. } = agent;
+            terminal.print_json(&json!({"version": version, "arch": arch, "sha256": sha256, "bytes": agent.cached_bytes(), "source": source, "added": added}));
+        }),
+        _ => terminal.print_table(&["VERSION", "ARCH", "SIZE", "SHA-256", "SOURCE"], &shown.iter().map(row).collect::<Vec<_>>()),
+    }
+    Ok(())
+}
+
+fn own_arch() -> Result<Arch> {
+    std::env::consts::ARCH.parse().map_err(|why: String| Error::new(Code::Usage, why).hint("name one with --arch"))
+}
+
+async fn prune(context: &Context, all: bool) -> Result<Vec<Agent>> {
+    let (mut in_use, mut cached): (Vec<Version>, Vec<Agent>) = Default::default();
+    if !all {
+        for id in context.store.recorded_ids()? {
+            in_use.extend(context.store.record(&id)?.and_then(|record| record.minion?.agent_version));
+        }
+        cached = context.agents.list()?;
+    }
+    let is_newest = |agent: &Agent| cached.iter().rfind(|other| other.arch == agent.arch).is_some_and(|newest| newest.sha256 == agent.sha256);
+    let removed = context.agents.prune(|agent| in_use.contains(&agent.version) || is_newest(agent), &context.events).await?;
+    if !removed.is_empty() {
+        context.events.note(format!("freed {} by removing:", HumanBytes(removed.iter().map(Agent::cached_bytes).sum())));
+    }
+    Ok(removed)
+}
+
+fn row(agent: &Agent) -> Vec<String> {
+    let size = HumanBytes(agent.cached_bytes()).to_string();
+    vec![agent.version.to_string(), agent.arch.to_string(), size, format!("{:.12}", agent.sha256), agent.source.clone()]
+}

@@ -1,0 +1,229 @@
+//! The command line.
+
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args, Parser, Subcommand};
+
+use crate::config::parse_duration;
+use crate::model::{Arch, Destination, Version};
+
+const EXAMPLES: &str = "\
+Examples:
+  provision -p saltify newhost
+  provision -p saltify web-1 --host admin@192.0.2.7 -i ~/.ssh/id_ed25519
+  provision -d web-1
+
+Exit status: 0 done, 1 failed, 2 usage or settings, 3 refused to protect trust,
+75 a retry may help, 130 interrupted.";
+
+/// Turn a machine into a trusted Salt minion
+#[derive(Debug, Parser)]
+#[command(name = "provision", version, after_help = EXAMPLES, args_conflicts_with_subcommands = true, arg_required_else_help = true)]
+#[command(override_usage = "provision -p PROFILE [OPTIONS] NAME...\n       provision -d [OPTIONS] NAME...\n       provision COMMAND")]
+#[command(disable_help_subcommand = true, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+
+    /// Minion ids. For saltify, also where to connect unless --host says
+    #[arg(value_name = "NAME")]
+    pub names: Vec<String>,
+
+    /// Enrol with this profile; `saltify` is built in
+    #[arg(short, long)]
+    pub profile: Option<String>,
+
+    /// Revoke, and uninstall or destroy what provision created
+    #[arg(short, long)]
+    pub destroy: bool,
+
+    /// With -d, remove the agent too
+    #[arg(long, requires = "destroy")]
+    pub purge: bool,
+
+    /// Let an id that has another key move to this machine
+    #[arg(long, conflicts_with = "destroy")]
+    pub replace: bool,
+
+    /// Enrol a machine that has another id or master, backing up its files
+    #[arg(long, conflicts_with = "destroy")]
+    pub takeover: bool,
+
+    #[command(flatten)]
+    pub run: RunArgs,
+
+    #[command(flatten)]
+    pub machine: MachineArgs,
+
+    #[command(flatten)]
+    pub common: CommonArgs,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Finish or undo runs that were killed
+    Recover(Named),
+    /// Manage the cache of Salt agents
+    #[command(subcommand)]
+    Agent(AgentCommand),
+    /// Look at the settings
+    #[command(subcommand)]
+    Config(ConfigCommand),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Debug, Args)]
+pub struct Named {
+    #[arg(value_name = "NAME")]
+    pub names: Vec<String>,
+    #[command(flatten)]
+    pub run: RunArgs,
+    #[command(flatten)]
+    pub machine: MachineArgs,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum AgentCommand {
+    /// Download and verify an agent
+    Fetch {
+        /// [default: the master's version]
+        version: Option<Version>,
+        /// x86_64 or arm64 [default: this machine's]
+        #[arg(long)]
+        arch: Vec<Arch>,
+    },
+    /// Take in a onedir tarball or an installed onedir folder
+    Add { path: PathBuf },
+    /// Show the cached agents
+    List,
+    /// Remove agents that no recorded machine runs, except the newest
+    Prune {
+        /// Remove every agent
+        #[arg(long)]
+        all: bool,
+    },
+}
+
+#[derive(Debug, Subcommand)]
+pub enum ConfigCommand {
+    /// Print what a profile resolves to, without connecting to anything
+    Show {
+        #[arg(short, long)]
+        profile: String,
+        #[arg(value_name = "NAME", required = true)]
+        names: Vec<String>,
+        #[command(flatten)]
+        machine: Box<MachineArgs>,
+    },
+}
+
+#[derive(Debug, Clone, Args)]
+pub struct RunArgs {
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// After a failure, keep the machine and its files for a look
+    #[arg(long)]
+    pub keep_on_failure: bool,
+
+    /// Do not ask before removing
+    #[arg(short, long, alias = "assume-yes")]
+    pub yes: bool,
+
+    /// How many machines to work on at once
+    #[arg(short, long, value_name = "N", default_value = "30")]
+    pub jobs: NonZeroU16,
+}
+
+/// Flags that stand for settings.
+#[derive(Debug, Clone, Default, Args)]
+#[command(next_help_heading = "The machine")]
+pub struct MachineArgs {
+    /// Where to connect
+    #[arg(long, value_name = "[USER@]HOST[:PORT]")]
+    pub host: Option<String>,
+
+    /// SSH key to log in with
+    #[arg(short = 'i', value_name = "KEY")]
+    pub identity: Vec<String>,
+
+    /// Jump hosts, as for ssh
+    #[arg(short = 'J', value_name = "JUMP")]
+    pub jump: Option<String>,
+
+    /// ssh_config file, as for ssh
+    #[arg(short = 'F', value_name = "SSH_CONFIG")]
+    pub ssh_config: Option<String>,
+
+    /// Require this host key
+    #[arg(long, value_name = "SHA256:…")]
+    pub host_key: Option<String>,
+
+    /// Trust a host that is not known yet; never one whose key has changed
+    #[arg(long)]
+    pub accept_new_host_key: bool,
+
+    /// Salt to install [default: the master's version]
+    #[arg(long, value_name = "FILE|VERSION")]
+    pub agent: Option<String>,
+
+    /// How long a booting machine may take to offer SSH, such as 5m
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub wait: Option<String>,
+
+    /// Limit for one machine's whole run
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub timeout: Option<String>,
+}
+
+fn duration(text: &str) -> Result<String, String> {
+    parse_duration(text).map(|_| text.to_owned())
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Everywhere")]
+pub struct CommonArgs {
+    /// Set any profile key, such as ssh.user=admin
+    #[arg(long, global = true, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+
+    /// Salt's config folder
+    #[arg(short, long, global = true, value_name = "DIR", env = "SALT_CONFIG_DIR", default_value = "/etc/salt", hide_env_values = true)]
+    pub config_dir: PathBuf,
+
+    /// A master on another machine
+    #[arg(long, global = true, value_name = "ssh://[USER@]HOST", value_parser = ssh_url)]
+    pub master: Option<Destination>,
+
+    /// Folder of provision.toml, providers/ and profiles/
+    #[arg(long, global = true, value_name = "DIR", env = "PROVISION_SETTINGS", hide_env_values = true)]
+    pub settings: Option<PathBuf>,
+
+    /// Folder of records and the journal
+    #[arg(long, global = true, value_name = "DIR", env = "PROVISION_STATE", hide_env_values = true)]
+    pub state: Option<PathBuf>,
+
+    /// Folder of verified agents
+    #[arg(long, global = true, value_name = "DIR", env = "PROVISION_CACHE", hide_env_values = true)]
+    pub cache: Option<PathBuf>,
+
+    /// Print results as JSON Lines
+    #[arg(long, global = true)]
+    pub json: bool,
+
+    /// Say more
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    pub verbose: u8,
+
+    /// Say only warnings, errors and results
+    #[arg(short, long, global = true, conflicts_with = "verbose")]
+    pub quiet: bool,
+}
+
+fn ssh_url(text: &str) -> Result<Destination, String> {
+    let hint = "expected ssh://[USER@]HOST; the address that minions use is --set minion.master=ADDRESS";
+    text.strip_prefix("ssh://").ok_or(hint)?.trim_end_matches('/').parse()
+}

@@ -1,0 +1,106 @@
+//! The `provision` command. This module is not part of the library's API.
+
+mod agents;
+mod args;
+mod machines;
+mod prompt;
+mod setup;
+mod show;
+mod terminal;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{CommandFactory, Parser};
+use console::Style;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::args::{Cli, Command, ConfigCommand, MachineArgs};
+use self::terminal::Terminal;
+use crate::enrol::Options;
+use crate::error::{Class, Code, Error, Result};
+
+/// `None` is success.
+type Ending = Option<Class>;
+
+fn status(ending: Ending) -> u8 {
+    match ending {
+        None => 0,
+        Some(Class::Failed) => 1,
+        Some(Class::Usage) => 2,
+        Some(Class::Refused) => 3,
+        Some(Class::Temporary) => 75,
+        Some(Class::Interrupted) => 130,
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let terminal = Arc::new(Terminal::new(&cli.common));
+    let runtime = tokio::runtime::Runtime::new().expect("the system can start threads");
+    let result = runtime.block_on(async {
+        watch_signals(terminal.clone());
+        dispatch(&cli, &terminal).await
+    });
+    // Work on the cache that was interrupted is thrown away anyway.
+    runtime.shutdown_background();
+
+    terminal.end_progress(None);
+    let ending = result.unwrap_or_else(|error| {
+        terminal.error(None, &error, &[]);
+        if terminal.json {
+            terminal.print_json(&serde_json::json!({"id": null, "outcome": "failed", "error": error}));
+        }
+        Some(error.class())
+    });
+    if terminal.output_failed() {
+        terminal.say("error", Style::new().red(), None, "the results could not be written to standard output");
+    }
+    status(ending.or(terminal.output_failed().then_some(Class::Failed))).into()
+}
+
+async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
+    let context = |machine: &MachineArgs| setup::context(&cli.common, machine, Options::default(), terminal);
+    match &cli.command {
+        None => machines::enrol_or_remove(cli, terminal).await,
+        Some(Command::Recover(named)) => machines::recover(named, &cli.common, terminal).await,
+        Some(Command::Agent(command)) => until_interrupted(terminal, agents::run(command, &*context(&MachineArgs::default())?, terminal)).await,
+        Some(Command::Config(ConfigCommand::Show { profile, names, machine })) => {
+            show::plans(&*context(machine)?, profile, names, terminal).map(|()| None)
+        }
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "provision", &mut script);
+            terminal.print_own(&String::from_utf8_lossy(&script));
+            Ok(None)
+        }
+    }
+}
+
+/// For commands that have nothing to undo.
+async fn until_interrupted(terminal: &Terminal, work: impl Future<Output = Result<()>>) -> Result<Ending> {
+    let result = terminal.cancel.run_until_cancelled(work).await;
+    result.unwrap_or_else(|| Err(Error::new(Code::Interrupted, "interrupted"))).map(|()| None)
+}
+
+/// The first signal has the work undone. A second Ctrl-C leaves that to the journal.
+fn watch_signals(terminal: Arc<Terminal>) {
+    let [mut interrupt, mut terminate, mut hangup] =
+        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(|kind| signal(kind).expect("a signal that can be caught"));
+    let hangup_counts = std::io::IsTerminal::is_terminal(&std::io::stderr());
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            // Under nohup, stderr is never a terminal.
+            _ = hangup.recv(), if hangup_counts => {}
+        }
+        terminal.cancel.cancel();
+        // `timeout` and some shells deliver one signal twice.
+        let _ = tokio::time::timeout(std::time::Duration::from_millis(300), async { while interrupt.recv().await.is_some() {} }).await;
+        interrupt.recv().await;
+        terminal.show_bars(false);
+        terminal.say("warning", Style::new().yellow(), None, "stopped before all was undone; run `provision recover`");
+        std::process::exit(status(Some(Class::Interrupted)).into());
+    });
+}

@@ -1,0 +1,103 @@
+//! From arguments to the context that the library works in.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::args::{CommonArgs, MachineArgs};
+use super::terminal::Terminal;
+use crate::agent::Agents;
+use crate::config::{Overrides, Settings, SshSettings};
+use crate::enrol::{Context, Options};
+use crate::error::{Code, Error, OrFail, Result};
+use crate::event::Events;
+use crate::journal::Store;
+use crate::master::Location;
+use crate::model::{MinionId, Version};
+use crate::ssh::{Credentials, Target};
+
+/// The FHS place for root, and the XDG place for anyone else.
+fn folder(given: Option<&Path>, for_root: &str, variable: &str, in_home: &str) -> Result<PathBuf> {
+    let path = match given {
+        Some(given) => given.to_owned(),
+        None if rustix::process::geteuid().is_root() => Path::new(for_root).join("provision"),
+        None => {
+            let base = std::env::var_os(variable).map(PathBuf::from).filter(|base| base.is_absolute());
+            base.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(in_home)).join("provision")
+        }
+    };
+    absolute(&path)
+}
+
+fn absolute(path: &Path) -> Result<PathBuf> {
+    std::path::absolute(path).map(|path| path.components().collect()).or_fail(Code::Usage, || format!("{path:?} is not a path"))
+}
+
+pub fn context(common: &CommonArgs, machine: &MachineArgs, options: Options, terminal: &Arc<Terminal>) -> Result<Arc<Context>> {
+    let settings_folder = folder(common.settings.as_deref(), "/etc", "XDG_CONFIG_HOME", ".config")?;
+    if common.settings.is_some() && !settings_folder.is_dir() {
+        let message = format!("the settings folder {} does not exist", settings_folder.display());
+        return Err(Error::new(Code::Settings, message).hint("--settings names the folder that holds providers/ and profiles/"));
+    }
+    let settings = Settings::load(&settings_folder)?;
+    let overrides = overrides(common, machine)?;
+    let remote = common.master.clone().map(|destination| {
+        let config = machine.ssh_config.as_deref().map(PathBuf::from);
+        let keys = machine.identity.iter().map(PathBuf::from).collect();
+        let settings = SshSettings { config, keys, ..SshSettings::default() };
+        Target { destination, settings, known: Default::default(), moved: false, wait: Duration::ZERO }
+    });
+    Ok(Arc::new(Context {
+        location: Location { config_dir: absolute(&common.config_dir)?, python: settings.master_python(&overrides)?, remote },
+        settings,
+        overrides,
+        options,
+        store: Store::new(&folder(common.state.as_deref(), "/var/lib", "XDG_STATE_HOME", ".local/state")?),
+        agents: Agents::new(&folder(common.cache.as_deref(), "/var/cache", "XDG_CACHE_HOME", ".cache")?),
+        credentials: Arc::new(Credentials::new(terminal.prompter())),
+        events: Events::new(terminal.clone()),
+        cancel: terminal.cancel.clone(),
+        master: Default::default(),
+    }))
+}
+
+fn overrides(common: &CommonArgs, machine: &MachineArgs) -> Result<Overrides> {
+    let mut overrides = Overrides::default();
+    common.set.iter().try_for_each(|assignment| overrides.assign(assignment))?;
+    let is_version = |agent: &String| agent.parse::<Version>().is_ok() && !Path::new(agent).is_file();
+    let agent_key = if machine.agent.as_ref().is_some_and(is_version) { "agent.version" } else { "agent.file" };
+    for (flag, key, value) in [
+        ("--host", "host", &machine.host),
+        ("-J", "ssh.jump", &machine.jump),
+        ("-F", "ssh.config", &machine.ssh_config),
+        ("--host-key", "ssh.host_key", &machine.host_key),
+        ("--agent", agent_key, &machine.agent),
+        ("--wait", "wait", &machine.wait),
+        ("--timeout", "timeout", &machine.timeout),
+    ] {
+        if let Some(value) = value {
+            overrides.text(flag, key, value);
+        }
+    }
+    if !machine.identity.is_empty() {
+        overrides.list("-i", "ssh.key", &machine.identity);
+    }
+    if machine.accept_new_host_key {
+        overrides.switch_on("--accept-new-host-key", "ssh.accept_new_host_key");
+    }
+    Ok(overrides)
+}
+
+/// In order, each once.
+pub fn ids(names: &[String]) -> Result<Vec<MinionId>> {
+    let parse = |name: &String| {
+        // What comes before an @ may be a password.
+        let address = name.rsplit('@').next().unwrap_or_default();
+        if name.contains('@') {
+            let message = format!("a NAME is a minion id, and can't name a user as well as {address:?}");
+            return Err(Error::new(Code::BadId, message).hint("give the address with --host USER@HOST"));
+        }
+        name.parse().map_err(|why: String| Error::new(Code::BadId, why).hint("a NAME is one minion id; an address goes in --host"))
+    };
+    Ok(names.iter().map(parse).collect::<Result<indexmap::IndexSet<_>>>()?.into_iter().collect())
+}

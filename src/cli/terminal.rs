@@ -1,0 +1,211 @@
+//! The only place that prints. Results go to stdout; progress, notes and errors to stderr.
+
+use std::collections::HashMap;
+use std::io::{IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use console::{Style, style};
+use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+
+use super::args::CommonArgs;
+use super::prompt::TtyPrompter;
+use crate::error::Error;
+use crate::event::{Event, Observer, Prompter};
+use crate::model::{MinionId, Stage};
+
+pub struct Terminal {
+    pub json: bool,
+    pub cancel: CancellationToken,
+    verbose: bool,
+    quiet: bool,
+    /// Absent where plain lines are wanted.
+    screen: Option<MultiProgress>,
+    bars: Mutex<HashMap<Option<MinionId>, ProgressBar>>,
+    began: Instant,
+    output_failed: AtomicBool,
+}
+
+/// Text from a machine or a file must not move the cursor, recolour or reorder what is shown.
+pub fn harmless(text: &str) -> String {
+    let steers = |c: char| c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+fn doing(stage: Stage) -> &'static str {
+    match stage {
+        Stage::Acquire => "finding the machine",
+        Stage::Connect => "logging in",
+        Stage::Probe => "looking at the machine",
+        Stage::Push => "sending the agent",
+        Stage::Preflight => "trying the agent and the master's ports",
+        Stage::Configure => "writing keys and config",
+        Stage::Preseed => "accepting the key",
+        Stage::Start => "starting the minion",
+        Stage::Prove => "waiting for it to answer",
+        Stage::Commit => "saving the record",
+        Stage::Undo => "taking back the changes",
+        Stage::Revoke => "revoking the key",
+        Stage::Remove => "removing",
+    }
+}
+
+fn bar_style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("a valid template").progress_chars("=> ")
+}
+
+impl Terminal {
+    pub fn new(common: &CommonArgs) -> Self {
+        let screen = MultiProgress::new();
+        let fancy = !screen.is_hidden() && common.verbose == 0 && !common.quiet;
+        Self {
+            json: common.json,
+            cancel: CancellationToken::new(),
+            verbose: common.verbose > 0,
+            quiet: common.quiet,
+            screen: fancy.then_some(screen),
+            bars: Mutex::default(),
+            began: Instant::now(),
+            output_failed: AtomicBool::new(false),
+        }
+    }
+
+    pub fn prompter(self: &Arc<Self>) -> Option<Arc<dyn Prompter>> {
+        (std::io::stdin().is_terminal() && std::io::stderr().is_terminal()).then(|| Arc::new(TtyPrompter::new(self.clone())) as _)
+    }
+
+    pub fn show_bars(&self, visible: bool) {
+        if let Some(screen) = &self.screen {
+            let _ = screen.clear();
+            screen.set_draw_target(if visible { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() });
+        }
+    }
+
+    fn beside_bars<T>(&self, write: impl FnOnce() -> T) -> T {
+        match &self.screen {
+            Some(screen) => screen.suspend(write),
+            None => write(),
+        }
+    }
+
+    /// A closed pipe must not end a run half way, so a failure is only noted.
+    fn out(&self, line: &str) {
+        let written = self.beside_bars(|| writeln!(std::io::stdout(), "{line}"));
+        if written.is_err_and(|error| error.kind() != std::io::ErrorKind::BrokenPipe) {
+            self.output_failed.store(true, Ordering::Relaxed);
+        }
+    }
+
+    pub fn output_failed(&self) -> bool {
+        self.output_failed.load(Ordering::Relaxed)
+    }
+
+    fn err(&self, line: &str) {
+        let _ = self.beside_bars(|| writeln!(std::io::stderr(), "{line}"));
+    }
+
+    pub fn print(&self, line: &str) {
+        self.out(&harmless(line));
+    }
+
+    /// For text that holds nothing from outside.
+    pub fn print_own(&self, text: &str) {
+        self.out(text.trim_end());
+    }
+
+    pub fn print_json(&self, value: &impl Serialize) {
+        self.out(&serde_json::to_string(value).expect("our types serialise"));
+    }
+
+    pub fn print_table(&self, header: &[&str], rows: &[Vec<String>]) {
+        let mut rows: Vec<Vec<String>> = rows.iter().map(|row| row.iter().map(|cell| harmless(cell)).collect()).collect();
+        rows.insert(0, header.iter().map(|&title| title.to_owned()).collect());
+        let widths: Vec<usize> = (0..header.len()).map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)).collect();
+        for row in &rows {
+            let cells: Vec<String> = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+            self.out(cells.join("  ").trim_end());
+        }
+    }
+
+    /// One line on stderr, such as `warning: web-1: …`.
+    pub fn say(&self, label: &str, colour: Style, machine: Option<&MinionId>, text: &str) {
+        let about = machine.map_or(String::new(), |id| format!("{id}: "));
+        self.err(&format!("{} {about}{}", colour.bold().for_stderr().apply_to(format!("{label}:")), harmless(text)));
+    }
+
+    pub fn error(&self, machine: Option<&MinionId>, error: &Error, left: &[String]) {
+        self.say("error", Style::new().red(), machine, &error.message);
+        for line in &error.log {
+            self.err(&format!("  | {}", harmless(line)));
+        }
+        for (label, text) in error.hint.iter().map(|hint| ("hint:", hint)).chain(left.iter().map(|left| ("left:", left))) {
+            self.err(&format!("  {} {}", style(label).cyan().for_stderr(), harmless(text)));
+        }
+    }
+
+    fn bars(&self) -> MutexGuard<'_, HashMap<Option<MinionId>, ProgressBar>> {
+        self.bars.lock().expect("no holder panics")
+    }
+
+    fn bar(&self, screen: &MultiProgress, machine: Option<&MinionId>) -> ProgressBar {
+        let new_bar = || {
+            let bar = screen.add(ProgressBar::no_length().with_style(bar_style("")).with_prefix(machine.map_or("agent", MinionId::as_str).to_owned()));
+            bar.enable_steady_tick(Duration::from_millis(120));
+            bar
+        };
+        self.bars().entry(machine.cloned()).or_insert_with(new_bar).clone()
+    }
+
+    pub fn end_progress(&self, machine: Option<&MinionId>) {
+        if let (Some(bar), Some(screen)) = (self.bars().remove(&machine.cloned()), &self.screen) {
+            bar.finish_and_clear();
+            screen.remove(&bar);
+        }
+    }
+
+    fn progress_line(&self, machine: Option<&MinionId>, text: &str) {
+        let about = machine.map_or(String::new(), |id| format!("{id}: "));
+        self.err(&format!("[{:5.1}s] {about}{}", self.began.elapsed().as_secs_f64(), harmless(text)));
+    }
+}
+
+impl Observer for Terminal {
+    fn observe(&self, machine: Option<&MinionId>, event: Event) {
+        match (event, &self.screen) {
+            (Event::Warning(text), _) => self.say("warning", Style::new().yellow(), machine, &text),
+            _ if self.quiet => {}
+            (Event::Note(text), _) => self.say("note", Style::new().cyan(), machine, &text),
+            (Event::Debug(text), _) if self.verbose => self.progress_line(machine, &text),
+            (Event::Stage(stage), Some(screen)) => {
+                let bar = self.bar(screen, machine);
+                bar.set_style(bar_style("{spinner} {prefix:.bold}  {wide_msg} {elapsed}"));
+                bar.set_message(format!("{stage}: {}", doing(stage)));
+            }
+            (Event::Stage(stage), None) => self.progress_line(machine, &format!("{stage}: {}", doing(stage))),
+            (Event::Transfer { verb, done, total }, Some(screen)) => {
+                let bar = self.bar(screen, machine);
+                bar.set_style(bar_style("{spinner} {prefix:.bold}  {msg} [{wide_bar}] {bytes}/{total_bytes} {elapsed}"));
+                bar.set_message(verb);
+                bar.set_length(total.max(done));
+                bar.set_position(done);
+            }
+            (Event::Transfer { verb, done, total }, None) if done == total => {
+                self.progress_line(machine, &format!("{verb}ed {}", HumanBytes(total)));
+            }
+            (Event::Transfer { .. } | Event::Debug(_), _) => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escape_sequences_and_line_breaks_are_shown_and_not_obeyed() {
+        assert_eq!(harmless("é\x1b[2J\r\nok\u{9b}\u{202e}"), "é\\u{1b}[2J\\r\\nok\\u{9b}\\u{202e}");
+    }
+}

@@ -1,0 +1,123 @@
+//! Settings as a tree in which every value remembers where it was written.
+
+use std::fmt::{self, Display};
+use std::path::Path;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use crate::error::{Code, Error};
+
+#[derive(Debug, Clone)]
+pub enum Origin {
+    /// `base` is the folder against which the file's relative paths are read.
+    File { path: Arc<Path>, line: usize, base: Arc<Path> },
+    Flag(&'static str),
+    BuiltIn,
+}
+
+impl Origin {
+    pub fn error(&self, message: impl Display) -> Error {
+        Error::new(Code::Settings, format!("{self}: {message}"))
+    }
+}
+
+impl Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File { path, line, .. } => write!(f, "{}:{line}", path.display()),
+            Self::Flag(flag) => f.write_str(flag),
+            Self::BuiltIn => f.write_str("built in"),
+        }
+    }
+}
+
+pub type Table = IndexMap<String, Node>;
+
+#[derive(Debug, Clone)]
+pub enum Value {
+    Bool(bool),
+    Integer(i64),
+    Float(f64),
+    Text(String),
+    List(Vec<Node>),
+    Table(Table),
+}
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub value: Value,
+    pub origin: Origin,
+}
+
+impl Node {
+    pub fn empty() -> Self {
+        Self { value: Value::Table(Table::new()), origin: Origin::BuiltIn }
+    }
+
+    /// The tables that hold this node at `path`.
+    pub fn nested_at<S: AsRef<str>>(self, path: &[S]) -> Self {
+        path.iter().rev().fold(self, |inner, key| Self {
+            origin: inner.origin.clone(),
+            value: Value::Table(Table::from([(key.as_ref().to_owned(), inner)])),
+        })
+    }
+
+    pub fn table(&self) -> Option<&Table> {
+        match &self.value {
+            Value::Table(table) => Some(table),
+            _ => None,
+        }
+    }
+
+    pub fn at(&self, dotted: &str) -> Option<&Self> {
+        dotted.split('.').try_fold(self, |node, key| node.table()?.get(key))
+    }
+
+    /// Lays `over` on top. Tables merge, except at the `whole` paths; anything else is replaced.
+    /// The keys of `over` end up last.
+    pub fn merge(&mut self, over: &Self, whole: &[&str]) {
+        self.merge_at("", over, whole);
+    }
+
+    fn merge_at(&mut self, path: &str, over: &Self, whole: &[&str]) {
+        match (&mut self.value, &over.value) {
+            (Value::Table(under), Value::Table(entries)) if !whole.contains(&path) => {
+                for (key, node) in entries {
+                    let mut merged = under.shift_remove(key).unwrap_or_else(Self::empty);
+                    merged.merge_at(&join(path, key), node, whole);
+                    under.insert(key.clone(), merged);
+                }
+                self.origin = over.origin.clone();
+            }
+            _ => *self = over.clone(),
+        }
+    }
+
+    pub fn to_json(&self) -> serde_json::Value {
+        match &self.value {
+            Value::Bool(value) => (*value).into(),
+            Value::Integer(value) => (*value).into(),
+            Value::Float(value) => (*value).into(),
+            Value::Text(value) => value.as_str().into(),
+            Value::List(items) => items.iter().map(Self::to_json).collect(),
+            Value::Table(table) => table.iter().map(|(key, node)| (key.clone(), node.to_json())).collect(),
+        }
+    }
+
+    /// Names the type and not the value, which may be a secret.
+    pub fn kind(&self) -> &'static str {
+        match self.value {
+            Value::Bool(_) => "true or false",
+            Value::Integer(_) => "a whole number",
+            Value::Float(_) => "a fraction",
+            Value::Text(_) => "text",
+            Value::List(_) => "a list",
+            Value::Table(_) => "a table",
+        }
+    }
+}
+
+pub fn join(path: &str, key: &str) -> String {
+    if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") }
+}

@@ -1,0 +1,262 @@
+//! Everything that is asked of one machine, typed.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use regex::Regex;
+use reqwest::Url;
+use serde_json::{Map, Value as Json};
+
+use super::driver::Driver;
+use super::node::{Node, Value};
+use super::read::FromNode;
+use super::secret_source::SecretSource;
+use crate::error::{Code, Error, Result};
+use crate::model::{Destination, HostKeyPin, MinionId, Sha256Digest, Version};
+
+/// The keys that every driver takes.
+pub const KEYS: &[&str] = &[
+    "provider",
+    "extends",
+    "driver",
+    "host",
+    "id_pattern",
+    "minion",
+    "grains",
+    "keysize",
+    "wait",
+    "timeout",
+    "answer_timeout",
+    "master_python",
+    "agent.version",
+    "agent.file",
+    "agent.mirror",
+    "agent.sha256",
+    "ssh.user",
+    "ssh.port",
+    "ssh.key",
+    "ssh.passphrase",
+    "ssh.password",
+    "ssh.sudo_password",
+    "ssh.jump",
+    "ssh.config",
+    "ssh.known_hosts",
+    "ssh.host_key",
+    "ssh.accept_new_host_key",
+    "ssh.idle_timeout",
+];
+
+/// Keys whose table is one secret's source, and so is replaced instead of merged.
+pub const SECRET_KEYS: &[&str] = &["ssh.passphrase", "ssh.password", "ssh.sudo_password", "token"];
+
+const OFFICIAL_MIRROR: &str = "https://packages.broadcom.com/artifactory/saltproject-generic/onedir";
+
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub id: MinionId,
+    pub profile: String,
+    /// The provider's name in the settings.
+    pub provider: String,
+    pub driver: Driver,
+    /// Where to connect, if not where the provider says.
+    pub host: Option<Destination>,
+    pub ssh: SshSettings,
+    pub agent: AgentSettings,
+    pub minion: Map<String, Json>,
+    pub grains: Map<String, Json>,
+    pub key_bits: u16,
+    pub id_pattern: Option<IdPattern>,
+    pub master_python: Option<PathBuf>,
+    pub wait: Option<Duration>,
+    pub timeout: Option<Duration>,
+    pub answer_timeout: Duration,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct SshSettings {
+    pub user: Option<String>,
+    pub port: Option<u16>,
+    pub keys: Vec<PathBuf>,
+    pub passphrase: Option<SecretSource>,
+    pub password: Option<SecretSource>,
+    pub sudo_password: Option<SecretSource>,
+    pub jump: Option<Jumps>,
+    pub config: Option<PathBuf>,
+    pub known_hosts: Option<Vec<PathBuf>>,
+    pub host_key: Option<HostKeyPin>,
+    pub accept_new_host_key: bool,
+    pub idle_timeout: Option<Duration>,
+}
+
+#[derive(Debug, Clone)]
+pub struct AgentSettings {
+    pub choice: AgentChoice,
+    pub mirror: Url,
+    /// Any of these may match, so that one profile can serve both architectures.
+    pub sha256: Vec<Sha256Digest>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum AgentChoice {
+    MastersVersion,
+    Version(Version),
+    File(PathBuf),
+}
+
+impl Plan {
+    pub(super) fn read(id: MinionId, profile: &str, provider: &str, driver: Driver, node: &Node) -> Result<Self> {
+        check_minion_options(&id, node)?;
+        Ok(Self {
+            id,
+            profile: profile.to_owned(),
+            provider: provider.to_owned(),
+            driver,
+            host: node.get("host")?,
+            ssh: SshSettings::read(node)?,
+            agent: AgentSettings::read(node)?,
+            minion: node.get("minion")?.unwrap_or_default(),
+            grains: node.get("grains")?.unwrap_or_default(),
+            key_bits: node.get("keysize")?.map_or(2048, |KeyBits(bits)| bits),
+            id_pattern: node.get("id_pattern")?,
+            master_python: node.get("master_python")?,
+            wait: node.get("wait")?,
+            timeout: node.get("timeout")?,
+            answer_timeout: node.get("answer_timeout")?.unwrap_or(Duration::from_secs(90)),
+        })
+    }
+
+    pub fn check_id_pattern(&self) -> Result<()> {
+        match &self.id_pattern {
+            Some(pattern) if !pattern.whole.is_match(self.id.as_str()) => Err(Error::new(
+                Code::IdOutsidePattern,
+                format!("profile `{}` is for ids that match `{}`", self.profile, pattern.text),
+            )
+            .hint("an id decides which pillar a machine is given: choose a matching id, or another profile")),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl SshSettings {
+    fn read(node: &Node) -> Result<Self> {
+        Ok(Self {
+            user: node.get("ssh.user")?.map(|UserName(name)| name),
+            port: node.get("ssh.port")?,
+            keys: node.get("ssh.key")?.unwrap_or_default(),
+            passphrase: node.get("ssh.passphrase")?,
+            password: node.get("ssh.password")?,
+            sudo_password: node.get("ssh.sudo_password")?,
+            jump: node.get("ssh.jump")?,
+            config: node.get("ssh.config")?,
+            known_hosts: node.get("ssh.known_hosts")?,
+            host_key: node.get("ssh.host_key")?,
+            accept_new_host_key: node.get("ssh.accept_new_host_key")?.unwrap_or(false),
+            idle_timeout: node.get("ssh.idle_timeout")?,
+        })
+    }
+}
+
+impl AgentSettings {
+    pub(super) fn read(node: &Node) -> Result<Self> {
+        // Of a file and a version, the one set in the later layer counts; merging keeps that one last.
+        let last = node.at("agent").and_then(Node::table).into_iter().flatten().rfind(|(key, _)| {
+            ["file", "version"].contains(&key.as_str())
+        });
+        let choice = match last.map(|(key, _)| key.as_str()) {
+            Some("file") => node.get("agent.file")?.map(AgentChoice::File),
+            _ => node.get("agent.version")?.map(AgentChoice::Version),
+        };
+        Ok(Self {
+            choice: choice.unwrap_or(AgentChoice::MastersVersion),
+            mirror: node.get("agent.mirror")?.unwrap_or_else(|| OFFICIAL_MIRROR.parse().expect("a valid URL")),
+            sha256: node.get("agent.sha256")?.unwrap_or_default(),
+        })
+    }
+}
+
+/// Refuses minion options that would undo what enrolment sets up.
+fn check_minion_options(id: &MinionId, node: &Node) -> Result<()> {
+    for (key, option) in node.at("minion").and_then(Node::table).into_iter().flatten() {
+        let why = match (key.as_str(), &option.value) {
+            ("id", _) if String::from_node(option).is_ok_and(|named| named == id.as_str()) => continue,
+            ("id" | "append_domain" | "id_function", _) => "the minion's id is the NAME that you give",
+            ("pki_dir" | "root_dir", _) => "the minion's keys are kept in /etc/salt/pki/minion",
+            ("open_mode", Value::Bool(false)) => continue,
+            ("open_mode", _) => "it makes the minion accept any master",
+            ("verify_master_pubkey_sign" | "always_verify_signature", Value::Bool(true)) => continue,
+            ("verify_master_pubkey_sign" | "always_verify_signature" | "master_sign_key_name", _) => {
+                "how the minion verifies its master follows from whether the master signs"
+            }
+            ("master", _) if Vec::<String>::from_node(option).is_ok_and(|all| !all.is_empty()) => continue,
+            ("master", _) => return Err(option.origin.error("`minion.master` must be an address, or a list of them")),
+            _ => continue,
+        };
+        return Err(option.origin.error(format!("`minion.{key}` can't be set: {why}")).hint("remove it"));
+    }
+    Ok(())
+}
+
+impl FromNode for Version {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        let text = match node.value {
+            // `--set` gives a fraction only where it reads back as typed; in a file, 3006.10 has lost its 0.
+            Value::Float(number) if matches!(node.origin, super::node::Origin::Flag(_)) => format!("{number:?}"),
+            _ => String::from_node(node)?,
+        };
+        text.parse().map_err(|why| format!("is wrong: {why}"))
+    }
+}
+
+struct KeyBits(u16);
+
+impl FromNode for KeyBits {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        let bits = u16::from_node(node).ok().filter(|bits| (2048..=8192).contains(bits) && bits % 1024 == 0);
+        bits.map(Self).ok_or_else(|| "must be a multiple of 1024, from 2048 to 8192".into())
+    }
+}
+
+struct UserName(String);
+
+impl FromNode for UserName {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        let name = String::from_node(node)?;
+        Destination::check_user(&name).map(|()| Self(name)).map_err(|why| format!("is wrong: {why}"))
+    }
+}
+
+/// Jump hosts in order, as for `ssh -J`. Empty means none, whatever ssh_config says.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Jumps(pub Vec<Destination>);
+
+impl std::str::FromStr for Jumps {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.split(',').filter(|_| text != "none").map(str::parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl FromNode for Jumps {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        Vec::<String>::from_node(node)?.join(",").parse().map_err(|why| format!("is wrong: {why}"))
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct IdPattern {
+    text: String,
+    whole: Regex,
+}
+
+impl FromNode for IdPattern {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        let text = String::from_node(node)?;
+        // Checked alone first, since `a)|(b` would be valid once wrapped, and match too much.
+        let whole = Regex::new(&text).and_then(|_| Regex::new(&format!("^(?:{text})$"))).map_err(|error| {
+            let cause = error.to_string();
+            format!("is not a regular expression: {}", cause.rsplit("error: ").next().unwrap_or_default())
+        })?;
+        Ok(Self { text, whole })
+    }
+}

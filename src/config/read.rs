@@ -1,0 +1,153 @@
+//! Typed values out of nodes, with errors that name the place and never the value of a secret.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::node::{Node, Origin, Value, join};
+use crate::error::{Result, nearest};
+use crate::model::{Destination, HostKeyPin, Sha256Digest};
+
+pub trait FromNode: Sized {
+    /// The error finishes the sentence "`key` …".
+    fn from_node(node: &Node) -> Result<Self, String>;
+}
+
+pub fn must_be(wanted: &str, node: &Node) -> String {
+    format!("must be {wanted}, not {}", node.kind())
+}
+
+impl Node {
+    pub fn get<T: FromNode>(&self, key: &str) -> Result<Option<T>> {
+        let read = |node: &Node| T::from_node(node).map_err(|why| node.origin.error(format!("`{key}` {why}")));
+        self.at(key).map(read).transpose()
+    }
+
+    /// Refuses any key that is not among the dotted `valid` ones. What lies below a valid key is free.
+    pub fn check_keys(&self, valid: &[&str]) -> Result<()> {
+        self.check_keys_at("", valid)
+    }
+
+    fn check_keys_at(&self, path: &str, valid: &[&str]) -> Result<()> {
+        let Some(table) = self.table() else {
+            return Err(self.origin.error(format!("`{path}` {}", must_be("a table", self))));
+        };
+        for (key, node) in table {
+            let dotted = join(path, key);
+            if key.contains('.') {
+                return Err(node.origin.error(format!("unknown key \"{key}\"")).hint("write a dotted key without quotes"));
+            } else if valid.contains(&dotted.as_str()) {
+                continue;
+            } else if valid.iter().any(|known| known.strip_prefix(&dotted).is_some_and(|rest| rest.starts_with('.'))) {
+                node.check_keys_at(&dotted, valid)?;
+            } else {
+                return Err(node.origin.error(format!("unknown key `{dotted}`")).hint(suggest(&dotted, key, valid)));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn suggest(dotted: &str, key: &str, valid: &[&str]) -> String {
+    let elsewhere = ["minion.master", "minion.saltenv", "minion.pillarenv"];
+    let misplaced = valid.iter().chain(&elsewhere).copied().find(|known| known.rsplit('.').next() == Some(key));
+    let tables = valid.iter().filter_map(|known| Some(known.split_once('.')?.0));
+    match misplaced.or_else(|| nearest(dotted, valid.iter().copied().chain(tables))) {
+        Some(known) => format!("did you mean `{known}`?"),
+        None => format!("the keys here are: {}", valid.join(", ")),
+    }
+}
+
+impl FromNode for String {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        match &node.value {
+            Value::Text(text) => Ok(text.clone()),
+            Value::Integer(number) => Ok(number.to_string()),
+            _ => Err(must_be("text in quotes", node)),
+        }
+    }
+}
+
+impl FromNode for bool {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        match node.value {
+            Value::Bool(value) => Ok(value),
+            _ => Err(must_be("true or false, without quotes", node)),
+        }
+    }
+}
+
+impl FromNode for u16 {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        let number = String::from_node(node).ok().and_then(|text| text.trim().parse().ok());
+        number.filter(|number| *number > 0).ok_or_else(|| "must be a whole number from 1 to 65535".into())
+    }
+}
+
+/// A number of seconds, or text such as `90s` or `5m`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+    let duration = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
+    duration.ok().filter(|duration| *duration <= LONGEST).ok_or_else(|| "must be a duration such as 90s or 5m".into())
+}
+
+impl FromNode for Duration {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        parse_duration(&String::from_node(node)?)
+    }
+}
+
+pub fn expand_home(path: &str) -> PathBuf {
+    match (path.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => path.into(),
+    }
+}
+
+/// Absolute, so that it means the same in a record that is read from another folder.
+impl FromNode for PathBuf {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        let path = expand_home(&String::from_node(node)?);
+        let path = match &node.origin {
+            Origin::File { base, .. } if path != PathBuf::new() => base.join(path),
+            _ => path,
+        };
+        std::path::absolute(path).map_err(|_| "must be a path".into())
+    }
+}
+
+/// A list, or its only item.
+impl<T: FromNode> FromNode for Vec<T> {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        match &node.value {
+            Value::List(items) => items.iter().map(T::from_node).collect(),
+            _ => Ok(vec![T::from_node(node)?]),
+        }
+    }
+}
+
+impl FromNode for serde_json::Map<String, serde_json::Value> {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        match node.to_json() {
+            serde_json::Value::Object(map) => Ok(map),
+            _ => Err(must_be("a table", node)),
+        }
+    }
+}
+
+impl FromNode for reqwest::Url {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        let url = Self::parse(String::from_node(node)?.trim()).ok();
+        url.filter(|url| ["http", "https"].contains(&url.scheme())).ok_or_else(|| "must be an http or https URL".into())
+    }
+}
+
+macro_rules! from_text {
+    ($($type:ty),*) => {$(
+        impl FromNode for $type {
+            fn from_node(node: &Node) -> Result<Self, String> {
+                String::from_node(node)?.parse().map_err(|why| format!("is wrong: {why}"))
+            }
+        }
+    )*};
+}
+from_text!(Destination, HostKeyPin, Sha256Digest);

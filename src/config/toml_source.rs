@@ -1,0 +1,157 @@
+//! TOML files and `--set` arguments, read into nodes.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use toml::de::{DeTable, DeValue};
+
+use super::node::{Node, Origin, Table, Value};
+use crate::error::{Code, Error, OrFail, Result};
+
+const LARGEST_FILE: u64 = 16 << 20;
+
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut text = String::new();
+    File::open(path)
+        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_string(&mut text))
+        .or_fail(Code::Settings, || format!("can't read {}", path.display()))
+        .map_err(|error| error.hint("it must be a readable text file, saved as UTF-8"))?;
+    if text.len() as u64 > LARGEST_FILE {
+        return Err(Error::new(Code::Settings, format!("{} is over the limit of 16 MiB", path.display())));
+    }
+    Ok(text)
+}
+
+pub fn read_file(path: &Path, base: &Path) -> Result<Node> {
+    let text = read_text(path)?;
+    let line_ends: Vec<usize> = text.match_indices('\n').map(|(offset, _)| offset).collect();
+    let (path, base): (Arc<Path>, Arc<Path>) = (path.into(), base.into());
+    let origin_at = |offset: usize| Origin::File {
+        path: path.clone(),
+        line: line_ends.partition_point(|end| *end < offset) + 1,
+        base: base.clone(),
+    };
+    // Only the parser's message: its full form quotes the line, which may hold a secret.
+    let table = DeTable::parse(&text).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        let line = text.lines().nth(line_ends.partition_point(|end| *end < offset)).unwrap_or_default();
+        origin_at(offset).error(error.message()).hint(syntax_hint(line))
+    })?;
+    convert(&DeValue::Table(table.into_inner()), origin_at(0), &origin_at)
+}
+
+fn syntax_hint(line: &str) -> &'static str {
+    if line.contains(['“', '”', '‘', '’']) {
+        "the line has curly quotes: use straight ones"
+    } else if line.contains(['\u{a0}', '\u{200b}', '\u{feff}']) {
+        "the line has a no-break or invisible space: type it again"
+    } else {
+        "this file is TOML: [name] starts a table, and a line is key = \"text\""
+    }
+}
+
+fn convert(value: &DeValue<'_>, origin: Origin, origin_at: &dyn Fn(usize) -> Origin) -> Result<Node> {
+    let value = match value {
+        DeValue::String(text) => Value::Text(text.to_string()),
+        DeValue::Boolean(value) => Value::Bool(*value),
+        DeValue::Datetime(time) => Value::Text(time.to_string()),
+        DeValue::Integer(number) => Value::Integer(
+            i64::from_str_radix(number.as_str(), number.radix())
+                .map_err(|_| origin.error("this number is too large").hint("put it in quotes"))?,
+        ),
+        DeValue::Float(number) => Value::Float(
+            (number.as_str().parse().ok().filter(|number: &f64| number.is_finite()))
+                .ok_or_else(|| origin.error("this number is not finite").hint("put it in quotes"))?,
+        ),
+        DeValue::Array(items) => Value::List(
+            (items.iter().map(|item| convert(item.get_ref(), origin_at(item.span().start), origin_at)))
+                .collect::<Result<_>>()?,
+        ),
+        DeValue::Table(entries) => Value::Table(
+            entries
+                .iter()
+                .map(|(key, item)| {
+                    Ok((key.get_ref().to_string(), convert(item.get_ref(), origin_at(key.span().start), origin_at)?))
+                })
+                .collect::<Result<Table>>()?,
+        ),
+    };
+    Ok(Node { value, origin })
+}
+
+/// Reads `KEY=VALUE`. The value is TOML if it reads back as typed, and text otherwise.
+pub fn read_assignment(assignment: &str) -> Result<Node> {
+    let origin = Origin::Flag("--set");
+    let malformed = || origin.error("expected KEY=VALUE").hint("for example: --set ssh.user=admin");
+    let (key, text) = assignment.split_once('=').ok_or_else(malformed)?;
+    let path = key_path(key).ok_or_else(malformed)?;
+
+    let parsed = DeValue::parse(text).ok().and_then(|value| convert(value.get_ref(), origin.clone(), &|_| origin.clone()).ok());
+    let value = match parsed.map(|node| node.value) {
+        Some(Value::Integer(number)) if number.to_string() != text => Value::Text(text.to_owned()),
+        Some(Value::Float(number)) if format!("{number:?}") != text => Value::Text(text.to_owned()),
+        Some(value) => value,
+        None if text.starts_with(['[', '{']) && ["minion", "grains"].contains(&path[0].as_str()) => {
+            return Err(origin
+                .error(format!("the value of `{key}` starts like a list or table, but is not TOML"))
+                .hint(format!("quote the items, as in --set '{key}=[\"a\", \"b\"]', or quote it all to mean text")));
+        }
+        None => Value::Text(text.to_owned()),
+    };
+    Ok(Node { value, origin }.nested_at(&path))
+}
+
+fn key_path(key: &str) -> Option<Vec<String>> {
+    if key.contains('\n') {
+        return None;
+    }
+    let mut value = toml::Value::Table(format!("{key} = 0").parse().ok()?);
+    let mut path = Vec::new();
+    while let toml::Value::Table(table) = value {
+        let (key, inner) = table.into_iter().next()?;
+        path.push(key);
+        value = inner;
+    }
+    Some(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_assignment_keeps_what_was_typed() {
+        for (text, expected) in [
+            ("7", json!(7)),
+            ("007", json!("007")),
+            ("1.5", json!(1.5)),
+            ("1.10", json!("1.10")),
+            ("0x1f", json!("0x1f")),
+            ("true", json!(true)),
+            ("yes", json!("yes")),
+            ("\"7\"", json!("7")),
+            ("[1, \"a\"]", json!([1, "a"])),
+            ("a=b", json!("a=b")),
+            ("inf", json!("inf")),
+            ("", json!("")),
+        ] {
+            let node = read_assignment(&format!("grains.x={text}")).unwrap();
+            assert_eq!(node.to_json(), json!({"grains": {"x": expected}}), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_quoted_key_may_hold_dots() {
+        let node = read_assignment("minion.\"mysql.host\"=db").unwrap();
+        assert_eq!(node.to_json(), json!({"minion": {"mysql.host": "db"}}));
+    }
+
+    #[test]
+    fn a_broken_list_is_not_taken_for_text() {
+        assert!(read_assignment("grains.roles=[a,b]").unwrap_err().message.contains("not TOML"));
+    }
+}

@@ -1,0 +1,106 @@
+//! The stages that change things. Each journals its step first.
+
+use serde_json::json;
+
+use super::decide::{NewAgent, Work};
+use super::run::Run;
+use super::standing;
+use crate::bootstrap::{Facts, Files, Init};
+use crate::error::Result;
+use crate::event::Event;
+use crate::journal::Step;
+use crate::keygen::{self, KeyPair};
+use crate::master::Watch;
+use crate::model::{Keys, Outcome, Stage, Trust};
+
+impl Run<'_> {
+    /// The key is minted while the agent travels.
+    pub async fn push_and_mint(&mut self, facts: &Facts, work: &Work) -> Result<Option<KeyPair>> {
+        self.enter(Stage::Push).await?;
+        let minting = work.kept_key.is_none().then(|| tokio::spawn(keygen::mint(self.plan.key_bits)));
+        let agents = &self.context.agents;
+        let agent = match &work.agent {
+            Some(NewAgent::Cached(agent)) => Some(*agent.clone()),
+            Some(NewAgent::Release(version)) => Some(agents.release(&self.plan.agent, version, facts.arch()?, &self.events).await?),
+            None => None,
+        };
+        let mut upload = None;
+        if let Some(agent) = agent {
+            facts.check_room_for_agent(agent.installed_bytes)?;
+            upload = Some((agents.payload(&agent, facts.encoding(), &self.events).await?, agent));
+        }
+
+        if let (Outcome::Enrolled, Some(login)) = (work.outcome, &self.journal.record.login) {
+            let kwargs = json!({"name": self.plan.id, "host": login.host, "port": login.port, "username": login.user});
+            self.fire("deploying", "executing deploy script", json!({"kwargs": kwargs})).await?;
+        }
+        self.will(Step::Install)?;
+        let (run, events) = (self.journal.run.clone(), self.events.clone());
+        self.machine().begin(&run, facts).await?;
+        if let Some(((file, payload), agent)) = upload {
+            self.machine().push(&agent, &file, &payload, &events).await?;
+        }
+        match minting {
+            Some(minting) => Ok(Some(minting.await.expect("key generation does not panic"))),
+            None => Ok(None),
+        }
+    }
+
+    pub async fn preflight(&mut self, work: &Work) -> Result<()> {
+        self.enter(Stage::Preflight).await?;
+        let events = self.events.clone();
+        let masters = work.config.as_ref().map_or(&[][..], |config| &config.masters);
+        self.report.agent_version = self.machine().preflight(masters, &events).await?.or(self.report.agent_version.take());
+        if work.key_in_doubt && !self.machine().holds_its_key().await? {
+            return Err(standing::id_taken("the machine has this id's public key, but not its private key")
+                .hint("remove /etc/salt/pki/minion on the machine, then choose another id or add --replace"));
+        }
+        Ok(())
+    }
+
+    pub async fn configure(&mut self, facts: &Facts, work: &Work, key: Option<&KeyPair>) -> Result<()> {
+        self.enter(Stage::Configure).await?;
+        let files = Files { id: &self.plan.id, take_over: work.take_over, new_agent: work.agent.is_some(), key, config: work.config.as_ref() };
+        let events = self.events.clone();
+        self.machine().configure(&files, facts, &events).await
+    }
+
+    pub async fn preseed(&mut self, work: &Work, minted: Option<KeyPair>) -> Result<()> {
+        self.enter(Stage::Preseed).await?;
+        let (master, id, before) = (self.context.master().await?, &self.plan.id, &work.keys_before);
+        let key = minted.map(|pair| pair.public).or(work.kept_key.clone()).expect("a key is kept or minted");
+        self.record_minion(&key, master.facts.trust());
+        // A denied key beside the accepted one does no harm, and may be evidence.
+        if work.kept_key.is_some() && before.pending.is_none() {
+            return Ok(());
+        }
+        self.will(Step::Preseed { before: before.clone(), ours: key.clone() })?;
+        if !master.swap_keys(id, &Keys::only(&key), &[before.accepted.as_ref()]).await? {
+            return Err(standing::id_taken("somebody else changed this id's key on the master during the run"));
+        }
+        if work.kept_key.is_none() {
+            if before.accepted.is_some() {
+                master.forget(id).await?;
+            }
+            master.fire("salt/key", json!({"result": true, "act": "accept", "id": id})).await;
+        }
+        Ok(())
+    }
+
+    /// Listens for the minion before it is started.
+    pub async fn start(&mut self, facts: &Facts) -> Result<Watch> {
+        self.enter(Stage::Start).await?;
+        let master = self.context.master().await?;
+        let watch = master.watch(&self.plan.id);
+        self.will(Step::Start)?;
+        self.machine().start_minion().await?;
+        if facts.init == Init::None {
+            self.events.warn("the machine has no init system that we know, so the minion will not survive a restart");
+        }
+        if master.facts.trust() == Trust::Pinned {
+            let advice = "the master does not sign, so its key is pinned; signing would let that key change without a visit to each minion";
+            self.events.once(Event::Note, advice);
+        }
+        Ok(watch)
+    }
+}

@@ -1,0 +1,59 @@
+//! One machine's life: enrolment as a row of stages, its undo, and its removal.
+
+mod acquire;
+mod context;
+mod decide;
+mod fault;
+mod install;
+mod prove;
+mod remove;
+mod report;
+mod run;
+mod settle;
+mod standing;
+mod target;
+
+pub use self::context::{Context, Options};
+pub use self::decide::Goal;
+pub use self::remove::{describe_removal, remove};
+pub use self::report::Report;
+use self::run::Run;
+pub use self::settle::recover;
+use crate::config::Plan;
+use crate::error::Result;
+use crate::model::Outcome;
+
+/// Ends with a minion that has answered through the master, or with everything as it was.
+pub async fn enrol(context: &Context, plan: &Plan, goal: Goal) -> Report {
+    let mut run = Run::new(context, plan);
+    let result = match context.interruptible(plan, stages(&mut run, goal)).await {
+        Ok(Outcome::Planned) => Ok(Outcome::Planned),
+        Ok(outcome) => run.commit(outcome).await,
+        Err(error) => Err(run.undo(error).await),
+    };
+    run.finish(result).await
+}
+
+async fn stages(run: &mut Run<'_>, goal: Goal) -> Result<Outcome> {
+    run.plan.check_id_pattern()?;
+    run.claim_id().await?;
+    run.settle_earlier_run().await?;
+    let Some(target) = run.acquire(goal).await? else { return Ok(Outcome::Planned) };
+    run.connect(&target).await?;
+    let facts = run.probe().await?;
+
+    // Every refusal comes before the first change.
+    let Some(work) = run.decide(&facts, goal).await? else { return Ok(Outcome::Unchanged) };
+    if run.context.options.dry_run {
+        return Ok(Outcome::Planned);
+    }
+
+    let key = run.push_and_mint(&facts, &work).await?;
+    run.preflight(&work).await?;
+    run.configure(&facts, &work, key.as_ref()).await?;
+    // The key is accepted late, when the agent is known to run and to reach the master.
+    run.preseed(&work, key).await?;
+    let watch = run.start(&facts).await?;
+    run.prove(&work, watch).await?;
+    Ok(work.outcome)
+}

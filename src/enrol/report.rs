@@ -1,0 +1,41 @@
+use serde::Serialize;
+
+use crate::error::Error;
+use crate::model::{MinionId, Outcome, Trust, Version};
+
+/// How one machine's run ended. This is the line that `--json` prints.
+#[derive(Debug, Clone, Serialize)]
+pub struct Report {
+    pub id: MinionId,
+    pub outcome: Outcome,
+    pub host: Option<String>,
+    /// Of the minion's key.
+    pub fingerprint: Option<String>,
+    pub trust: Option<Trust>,
+    pub agent_version: Option<Version>,
+    pub seconds: f64,
+    /// What was done, or with `--dry-run` what would be.
+    pub changes: Vec<String>,
+    /// What a failed run could not, or was told not to, undo.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Error>,
+}
+
+impl Report {
+    pub fn new(id: &MinionId) -> Self {
+        Self {
+            id: id.clone(),
+            outcome: Outcome::Failed,
+            host: None,
+            fingerprint: None,
+            trust: None,
+            agent_version: None,
+            seconds: 0.0,
+            changes: Vec::new(),
+            left: Vec::new(),
+            error: None,
+        }
+    }
+}

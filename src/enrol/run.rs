@@ -1,0 +1,123 @@
+//! What a run knows so far. It outlives the stages, so that the undo can use it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde_json::{Value, json};
+
+use super::context::Context;
+use super::fault;
+use super::report::Report;
+use crate::bootstrap::Machine;
+use crate::config::Plan;
+use crate::durable::Lock;
+use crate::error::{Class, Result};
+use crate::event::{Event, Events};
+use crate::journal::{Journal, Record, Step};
+use crate::model::{Outcome, Stage, random_token};
+use crate::provider::{self, Provider};
+
+pub struct Run<'a> {
+    pub context: &'a Context,
+    pub plan: &'a Plan,
+    pub events: Events,
+    pub journal: Journal,
+    /// The record as it was before this run.
+    pub recorded: Option<Record>,
+    pub machine: Option<Machine>,
+    pub report: Report,
+    pub stage: Stage,
+    provider: Option<Arc<dyn Provider>>,
+    lock: Option<Lock>,
+    began: Instant,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(context: &'a Context, plan: &'a Plan) -> Self {
+        let record = Record {
+            id: plan.id.clone(),
+            profile: plan.profile.clone(),
+            provider: plan.provider.clone(),
+            driver: plan.driver.name().to_owned(),
+            master: context.location.to_string(),
+            instance: None,
+            created: false,
+            login: None,
+            minion: None,
+        };
+        Self {
+            context,
+            plan,
+            events: context.events.about(&plan.id),
+            journal: Journal { run: random_token(), record, steps: Vec::new(), proved: false },
+            recorded: None,
+            machine: None,
+            report: Report::new(&plan.id),
+            stage: Stage::Acquire,
+            provider: None,
+            lock: None,
+            began: Instant::now(),
+        }
+    }
+
+    pub async fn claim_id(&mut self) -> Result<()> {
+        self.lock = Some(self.context.store.lock(&self.plan.id, &self.events).await?);
+        self.recorded = self.context.store.record(&self.plan.id)?;
+        Ok(())
+    }
+
+    pub fn announce(&mut self, stage: Stage) {
+        self.stage = stage;
+        self.events.send(Event::Stage(stage));
+    }
+
+    pub async fn enter(&mut self, stage: Stage) -> Result<()> {
+        fault::after(self.stage).await?;
+        self.announce(stage);
+        Ok(())
+    }
+
+    /// Must return before the change is made.
+    pub fn will(&mut self, step: Step) -> Result<()> {
+        self.journal.steps.push(step);
+        self.context.store.save_journal(&self.journal)
+    }
+
+    pub fn machine(&mut self) -> &mut Machine {
+        self.machine.as_mut().expect("the connect stage comes first")
+    }
+
+    pub async fn provider(&mut self) -> Result<Arc<dyn Provider>> {
+        if self.provider.is_none() {
+            self.provider = Some(provider::open(self.plan).await?);
+        }
+        Ok(self.provider.clone().expect("just opened"))
+    }
+
+    /// Fires one of salt-cloud's events, with the fields that its reactors read.
+    pub async fn fire(&self, suffix: &str, event: &str, extra: Value) -> Result<()> {
+        let Record { id, profile, provider, driver, .. } = &self.journal.record;
+        let mut data = json!({"event": event, "name": id, "profile": profile, "provider": format!("{provider}:{driver}"), "driver": driver});
+        data.as_object_mut().expect("an object").extend(extra.as_object().cloned().unwrap_or_default());
+        self.context.master().await?.fire(&format!("salt/cloud/{id}/{suffix}"), data).await;
+        Ok(())
+    }
+
+    pub async fn finish(mut self, result: Result<Outcome>) -> Report {
+        if let Some(machine) = self.machine.take() {
+            machine.close().await;
+        }
+        let mut report = self.report;
+        report.seconds = (self.began.elapsed().as_secs_f64() * 100.0).round() / 100.0;
+        match result {
+            Ok(outcome) => report.outcome = outcome,
+            Err(error) => {
+                report.outcome = if error.class() == Class::Refused { Outcome::Refused } else { Outcome::Failed };
+                report.error = Some(error.during(self.stage));
+                report.changes.clear();
+                report.fingerprint = None;
+            }
+        }
+        report
+    }
+}

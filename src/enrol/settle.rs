@@ -1,0 +1,215 @@
+//! Ends a run one way or the other: commits it, undoes it, or does either for a run that was killed.
+
+use serde_json::{Value, json};
+
+use super::context::Context;
+use super::report::Report;
+use super::run::Run;
+use super::target;
+use crate::bootstrap::Machine;
+use crate::config::Plan;
+use crate::error::{Code, Error, Result};
+use crate::journal::{Record, Step};
+use crate::model::{Keys, Outcome, PublicPem, Stage};
+use crate::ssh::Connection;
+
+/// What an undo could not do.
+#[derive(Default)]
+pub struct Remains {
+    /// On the machine. The next run there undoes these even without our journal.
+    machine: Option<Error>,
+    /// At the master or the provider.
+    elsewhere: Vec<Error>,
+}
+
+impl Remains {
+    fn first(self) -> Option<Error> {
+        self.elsewhere.into_iter().next().or(self.machine)
+    }
+}
+
+/// Settles the run that was killed while it worked on `plan.id`.
+pub async fn recover(context: &Context, plan: &Plan) -> Report {
+    let mut run = Run::new(context, plan);
+    let work = async {
+        run.claim_id().await?;
+        let Some(journal) = context.store.journal(&plan.id)? else { return Ok(Outcome::Unchanged) };
+        run.report.changes.push(format!("{} the run that was cut short", if journal.proved { "finish" } else { "undo" }));
+        if context.options.dry_run {
+            return Ok(Outcome::Planned);
+        }
+        run.journal = journal;
+        run.settle().await?.first().map_or(Ok(Outcome::Updated), Err)
+    };
+    let result = context.interruptible(plan, work).await;
+    run.finish(result).await
+}
+
+impl Run<'_> {
+    pub async fn settle_earlier_run(&mut self) -> Result<()> {
+        let Some(journal) = self.context.store.journal(&self.plan.id)? else { return Ok(()) };
+        if self.context.options.dry_run {
+            return Err(Error::new(Code::Busy, "an earlier run was cut short, so what is there now may not stay").hint("run `provision recover` first"));
+        }
+        self.events.note(format!("{} an earlier run that was cut short", if journal.proved { "finishing" } else { "undoing" }));
+        let plan = if journal.record.profile == self.plan.profile { self.plan.clone() } else { self.context.plan_for(&journal.record)? };
+        let mut earlier = Run::new(self.context, &plan);
+        earlier.journal = journal;
+        let settled = earlier.settle().await;
+        if let Some(machine) = earlier.machine {
+            machine.close().await;
+        }
+        self.recorded = self.context.store.record(&self.plan.id)?;
+        let remains = settled?;
+        if let Some(error) = &remains.machine {
+            self.events.warn(format!("its changes to the machine are not undone yet: {error}"));
+        }
+        remains.elsewhere.into_iter().next().map_or(Ok(()), Err)
+    }
+
+    async fn settle(&mut self) -> Result<Remains> {
+        self.context.check_master_of(&self.journal.record)?;
+        match self.journal.steps.first() {
+            Some(&Step::Remove { purge, destroy }) => self.carry_out_removal(purge, destroy).await.map(|()| Remains::default()),
+            _ if self.journal.proved => self.roll_forward().await.map(|()| Remains::default()),
+            _ => Ok(self.roll_back(false).await),
+        }
+    }
+
+    pub async fn commit(&mut self, outcome: Outcome) -> Result<Outcome> {
+        if self.context.options.dry_run {
+            return Ok(outcome);
+        }
+        if self.journal.steps.is_empty() {
+            if self.recorded.as_ref() != Some(&self.journal.record) {
+                self.context.store.save_record(&self.journal.record)?;
+            }
+            return Ok(outcome);
+        }
+        self.journal.proved = true;
+        if let Err(error) = self.context.store.save_journal(&self.journal) {
+            self.journal.proved = false;
+            return Err(self.undo(error).await);
+        }
+        if let Err(error) = self.roll_forward().await {
+            let unfinished = format!("the minion answered, but the run is not finished: {error}");
+            return Err(Error { message: unfinished, ..error }.hint("run `provision recover`"));
+        }
+        if outcome == Outcome::Enrolled {
+            let (id, host) = (&self.plan.id, self.report.host.clone().unwrap_or_default());
+            self.fire("deploy_script", &format!("{id} has been deployed at {host}"), json!({"host": host})).await?;
+            self.fire("created", "created instance", Value::Null).await?;
+        }
+        Ok(outcome)
+    }
+
+    async fn roll_forward(&mut self) -> Result<()> {
+        self.context.store.save_record(&self.journal.record)?;
+        let replaced = |step: &Step| matches!(step, Step::Preseed { before: Keys { accepted: Some(old), .. }, ours } if old != ours);
+        if self.journal.steps.iter().any(replaced) {
+            self.context.master().await?.rotate().await?;
+        }
+        let run = self.journal.run.clone();
+        self.on_machine(async |machine| machine.commit(&run).await).await?;
+        self.context.store.remove_journal(&self.plan.id)
+    }
+
+    /// Undoes this run, and returns the error that made that necessary.
+    pub async fn undo(&mut self, error: Error) -> Error {
+        let error = error.during(self.stage);
+        if self.journal.steps.is_empty() {
+            if let Some(machine) = &mut self.machine {
+                // It holds nothing of worth, and the next run removes it otherwise.
+                let _ = machine.remove_nonce().await;
+            }
+            if let Ok(Some(journal)) = self.context.store.journal(&self.plan.id)
+                && journal.run == self.journal.run
+            {
+                self.report.left.extend(self.context.store.remove_journal(&self.plan.id).err().map(|error| error.message));
+            }
+            return error;
+        }
+        self.announce(Stage::Undo);
+        let remains = self.roll_back(self.context.options.keep_on_failure).await;
+        let on_machine = remains.machine.map(|error| format!("changes on the machine, which may include a private key: {error}"));
+        for left in remains.elsewhere.into_iter().map(|error| error.message).chain(on_machine) {
+            self.report.left.push(format!("{left}; `provision recover` tries again"));
+        }
+        error
+    }
+
+    /// Goes through the steps in reverse, and on past errors. With `keep`, only the trust is taken back.
+    async fn roll_back(&mut self, keep: bool) -> Remains {
+        let mut remains = Remains::default();
+        let (run, steps) = (self.journal.run.clone(), self.journal.steps.clone());
+        let doomed = !keep && steps.iter().any(|step| matches!(step, Step::Create { .. }));
+        for step in steps.iter().rev() {
+            match step {
+                Step::Start => remains.machine = self.on_machine(async |machine| machine.halt(&run).await).await.err(),
+                Step::Preseed { before, ours } => {
+                    let taken_back = self.take_back_key(before, ours, steps.contains(&Step::Start)).await;
+                    remains.elsewhere.extend(taken_back.err().map(|error| left("the new key, accepted on the master", error)));
+                }
+                Step::Install if keep => self.report.left.push("the minion's files on the machine, until the next run or `provision recover`".into()),
+                Step::Install if doomed => remains.machine = None,
+                // A machine that could not be reached a moment ago is not waited for twice.
+                Step::Install if remains.machine.is_some() && self.machine.is_none() => {}
+                Step::Install => remains.machine = self.on_machine(async |machine| machine.undo(&run).await).await.err(),
+                Step::Create { .. } if keep && self.journal.record.created => remains.elsewhere.extend(self.keep_instance().err()),
+                Step::Create { attempt } => remains.elsewhere.extend(self.destroy_created(attempt).await.err()),
+                Step::Remove { .. } => {}
+            }
+        }
+        let store = &self.context.store;
+        let done = remains.machine.is_none() && remains.elsewhere.is_empty() && !(keep && steps.contains(&Step::Install));
+        remains.elsewhere.extend(if done { store.remove_journal(&self.plan.id) } else { store.save_journal(&self.journal) }.err());
+        remains
+    }
+
+    async fn take_back_key(&self, before: &Keys, ours: &PublicPem, may_have_signed_in: bool) -> Result<()> {
+        let (master, id) = (self.context.master().await?, &self.plan.id);
+        let restored = master.swap_keys(id, before, &[Some(ours), before.accepted.as_ref()]).await?;
+        if restored && may_have_signed_in && before.accepted.as_ref() != Some(ours) {
+            master.forget(id).await?;
+            master.rotate().await?;
+        }
+        Ok(())
+    }
+
+    async fn destroy_created(&mut self, attempt: &crate::model::Attempt) -> Result<()> {
+        let provider = self.provider().await?;
+        match &self.journal.record.instance {
+            Some(instance) => {
+                let destroyed = provider.destroy(instance, &self.events).await;
+                destroyed.map_err(|error| left(&format!("the new machine, whose id is {}", instance.id), error))
+            }
+            None => provider.abandon(self.plan.id.as_str(), attempt, &self.events).await,
+        }
+    }
+
+    /// From now on the machine is the record's, and no later undo destroys it.
+    fn keep_instance(&mut self) -> Result<()> {
+        self.context.store.save_record(&Record { minion: None, ..self.journal.record.clone() })?;
+        self.journal.steps.retain(|step| !matches!(step, Step::Create { .. }));
+        let instance = self.journal.record.instance.as_ref().map_or("", |instance| &instance.id);
+        self.report.left.push(format!("the new machine, whose id is {instance}, until `provision -d {}`", self.plan.id));
+        Ok(())
+    }
+
+    /// Runs `work` over the open connection, or over a new one if that has broken.
+    async fn on_machine(&mut self, work: impl AsyncFn(&mut Machine) -> Result<()>) -> Result<()> {
+        if let Some(machine) = &mut self.machine {
+            match work(machine).await {
+                Err(error) if [Code::ConnectionLost, Code::TimedOut].contains(&error.code) => self.machine = None,
+                result => return result,
+            }
+        }
+        let login = self.journal.record.login.as_ref().expect("a machine is changed only after a login");
+        let connection = Connection::open(&target::journalled_target(self.plan, login), &self.context.credentials, &self.events).await?;
+        work(self.machine.insert(Machine::new(connection))).await
+    }
+}
+
+fn left(what: &str, error: Error) -> Error {
+    Error { message: format!("{what}: {error}"), ..error }
+}

@@ -1,0 +1,175 @@
+//! Errors that say what went wrong, what to do, and whether trying again can help.
+
+use std::fmt::{self, Display};
+
+use serde::{Serialize, Serializer};
+
+use crate::model::Stage;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What a caller can do about an error. Each class has its own exit status.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Class {
+    Failed,
+    Usage,
+    Refused,
+    Temporary,
+    Interrupted,
+}
+
+macro_rules! codes {
+    ($($code:ident $name:literal $class:ident,)*) => {
+        /// The stable name of a kind of error; docs/errors.md explains each.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum Code { $($code,)* }
+
+        impl Code {
+            #[cfg(test)]
+            pub const ALL: &[Code] = &[$(Code::$code,)*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Code::$code => $name,)* }
+            }
+
+            pub fn class(self) -> Class {
+                match self { $(Code::$code => Class::$class,)* }
+            }
+        }
+    };
+}
+
+codes! {
+    Usage "usage" Usage,
+    Settings "settings" Usage,
+    BadId "bad_id" Usage,
+    Secret "secret" Usage,
+    HostKeyUnknown "host_key_unknown" Refused,
+    HostKeyChanged "host_key_changed" Refused,
+    HostKeyRevoked "host_key_revoked" Refused,
+    IdTaken "id_taken" Refused,
+    IdOutsidePattern "id_outside_pattern" Refused,
+    MachineTaken "machine_taken" Refused,
+    BadDigest "bad_digest" Refused,
+    MasterNotTrusted "master_not_trusted" Refused,
+    Unreachable "unreachable" Temporary,
+    ConnectionLost "connection_lost" Temporary,
+    TimedOut "timed_out" Temporary,
+    Busy "busy" Temporary,
+    DownloadUnavailable "download_unavailable" Temporary,
+    Interrupted "interrupted" Interrupted,
+    Ssh "ssh" Failed,
+    LoginFailed "login_failed" Failed,
+    NoRoot "no_root" Failed,
+    UnsupportedMachine "unsupported_machine" Failed,
+    Machine "machine" Failed,
+    Agent "agent" Failed,
+    AgentWontRun "agent_wont_run" Failed,
+    NoMaster "no_master" Failed,
+    MasterStopped "master_stopped" Failed,
+    MasterPrivilege "master_privilege" Failed,
+    MasterUnreachable "master_unreachable" Failed,
+    Master "master" Failed,
+    NoAnswer "no_answer" Failed,
+    State "state" Failed,
+    Provider "provider" Failed,
+    ProviderRefused "provider_refused" Failed,
+}
+
+impl Serialize for Code {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Error {
+    pub code: Code,
+    pub stage: Option<Stage>,
+    pub message: String,
+    pub hint: Option<String>,
+    /// What the machine or the master said, such as the end of the minion's log.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub log: Vec<String>,
+}
+
+impl Error {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, stage: None, message: message.into(), hint: None, log: Vec::new() }
+    }
+
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    pub fn log(mut self, lines: impl IntoIterator<Item = String>) -> Self {
+        self.log = lines.into_iter().collect();
+        self
+    }
+
+    pub fn during(mut self, stage: Stage) -> Self {
+        self.stage.get_or_insert(stage);
+        self
+    }
+
+    pub fn class(&self) -> Class {
+        self.code.class()
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Turns a library's error into ours, keeping its chain of causes in the message.
+pub trait OrFail<T> {
+    fn or_fail<D: Display>(self, code: Code, doing: impl FnOnce() -> D) -> Result<T>;
+}
+
+impl<T, E: std::error::Error> OrFail<T> for Result<T, E> {
+    fn or_fail<D: Display>(self, code: Code, doing: impl FnOnce() -> D) -> Result<T> {
+        self.map_err(|error| Error::new(code, format!("{}: {}", doing(), causes(&error))))
+    }
+}
+
+pub fn causes(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    let mut source = error.source();
+    while let Some(cause) = source {
+        let said = cause.to_string();
+        if !text.contains(&said) {
+            text = format!("{text}: {said}");
+        }
+        source = cause.source();
+    }
+    text
+}
+
+/// The candidate that `typed` was most likely meant to be, if any is close.
+pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::normalized_damerau_levenshtein(&typed, &candidate.to_lowercase()), candidate))
+        .filter(|(likeness, _)| *likeness >= 0.5)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, candidate)| candidate)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_code_is_in_the_manual() {
+        let manual = include_str!("../docs/errors.md");
+        for code in Code::ALL {
+            assert!(manual.contains(&format!("| `{}` |", code.name())), "{} is missing", code.name());
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The state folder: a record per machine, and a journal per unsettled run.
+
+mod record;
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::record::{Login, Minion, Record};
+use crate::durable::{self, Lock};
+use crate::error::Result;
+use crate::event::Events;
+use crate::model::{Attempt, Keys, MinionId, PublicPem};
+
+const RECORD_FORMAT: u32 = 1;
+const JOURNAL_FORMAT: u32 = 1;
+
+/// A change that a run is about to make, written down first so that it can be undone.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "step", rename_all = "snake_case")]
+pub enum Step {
+    /// A provider was asked for a machine.
+    Create { attempt: Attempt },
+    /// Files and services were changed; the machine has the list.
+    Install,
+    Preseed { before: Keys, ours: PublicPem },
+    Start,
+    /// The whole of a `-d`, which is finished and never undone.
+    Remove { purge: bool, destroy: bool },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Journal {
+    /// Names the run on the machine.
+    pub run: String,
+    /// What becomes the record if the run succeeds.
+    pub record: Record,
+    pub steps: Vec<Step>,
+    /// The minion answered: from here on the run is finished, never undone.
+    pub proved: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Store {
+    folder: PathBuf,
+}
+
+impl Store {
+    pub fn new(folder: &Path) -> Self {
+        Self { folder: folder.to_owned() }
+    }
+
+    fn path(&self, kind: &str, id: &MinionId) -> PathBuf {
+        self.folder.join(kind).join(format!("{id}.json"))
+    }
+
+    fn ids(&self, kind: &str) -> Result<Vec<MinionId>> {
+        let id = |path: &PathBuf| path.file_name()?.to_str()?.strip_suffix(".json")?.parse().ok();
+        Ok(durable::list(&self.folder.join(kind))?.iter().filter_map(id).collect())
+    }
+
+    /// One run at a time for an id.
+    pub async fn lock(&self, id: &MinionId, events: &Events) -> Result<Lock> {
+        let waiting = || events.note("waiting for another run of provision that has this id");
+        durable::lock(&self.folder.join("locks").join(id.as_str()), waiting).await
+    }
+
+    pub fn record(&self, id: &MinionId) -> Result<Option<Record>> {
+        durable::read_json(&self.path("machines", id), RECORD_FORMAT)
+    }
+
+    pub fn recorded_ids(&self) -> Result<Vec<MinionId>> {
+        self.ids("machines")
+    }
+
+    pub fn save_record(&self, record: &Record) -> Result<()> {
+        durable::write_json(&self.path("machines", &record.id), RECORD_FORMAT, record)
+    }
+
+    pub fn remove_record(&self, id: &MinionId) -> Result<()> {
+        durable::remove(&self.path("machines", id))
+    }
+
+    pub fn journal(&self, id: &MinionId) -> Result<Option<Journal>> {
+        durable::read_json(&self.path("journal", id), JOURNAL_FORMAT)
+    }
+
+    pub fn unsettled_ids(&self) -> Result<Vec<MinionId>> {
+        self.ids("journal")
+    }
+
+    pub fn save_journal(&self, journal: &Journal) -> Result<()> {
+        durable::write_json(&self.path("journal", &journal.record.id), JOURNAL_FORMAT, journal)
+    }
+
+    pub fn remove_journal(&self, id: &MinionId) -> Result<()> {
+        durable::remove(&self.path("journal", id))
+    }
+
+    /// Where providers keep the login keys that they mint: the only secrets in the state folder.
+    pub fn login_keys(&self) -> PathBuf {
+        self.folder.join("login-keys")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn store_with(kind: &str, text: &str) -> (tempfile::TempDir, Store) {
+        let folder = tempfile::tempdir().unwrap();
+        durable::write(&folder.path().join(kind).join("web.json"), text.as_bytes()).unwrap();
+        let store = Store::new(folder.path());
+        (folder, store)
+    }
+
+    /// The fixture stands for what users have stored: it must open whole in every release.
+    #[test]
+    fn format_1_opens_whole() {
+        let stored = include_str!("../../tests/fixtures/journal-1.json");
+        let (folder, store) = store_with("journal", stored);
+        let id = "web".parse().unwrap();
+        let journal = store.journal(&id).unwrap().unwrap();
+        store.save_journal(&journal).unwrap();
+        let as_json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        assert_eq!(as_json(&std::fs::read_to_string(folder.path().join("journal/web.json")).unwrap()), as_json(stored));
+
+        let mut record = as_json(stored)["record"].take();
+        record["format"] = 1.into();
+        let (_folder, store) = store_with("machines", &record.to_string());
+        assert_eq!(store.record(&id).unwrap(), Some(journal.record));
+    }
+
+    #[test]
+    fn a_newer_or_damaged_record_is_an_error_and_not_an_absence() {
+        for (text, expected) in [("{\"format\": 2}", "has format 2"), ("{\"format\": 1", "damaged"), ("", "damaged")] {
+            let (_folder, store) = store_with("machines", text);
+            assert!(store.record(&"web".parse().unwrap()).unwrap_err().message.contains(expected));
+        }
+    }
+}

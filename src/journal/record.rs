@@ -1,0 +1,51 @@
+//! What is kept of a machine, so that later commands need only its name. It holds no secrets.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Jumps;
+use crate::model::{Instance, MinionId, PublicPem, Trust, Version};
+use crate::ssh::KnownKeys;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub id: MinionId,
+    pub profile: String,
+    pub provider: String,
+    pub driver: String,
+    /// The master's config folder, after its host if that is another machine.
+    pub master: String,
+    /// The provider's machine, for providers that have any.
+    pub instance: Option<Instance>,
+    /// provision created `instance`, and so may destroy it.
+    pub created: bool,
+    pub login: Option<Login>,
+    /// `None` for a machine that was kept after a failure.
+    pub minion: Option<Minion>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Login {
+    pub host: String,
+    pub port: u16,
+    pub user: String,
+    pub jump: Option<Jumps>,
+    pub keys: Vec<PathBuf>,
+    pub ssh_config: Option<PathBuf>,
+    pub host_keys: KnownKeys,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Minion {
+    pub public_key: PublicPem,
+    pub trust: Trust,
+    pub agent_version: Option<Version>,
+}
+
+impl Record {
+    /// Whether its address is asked of a provider each time, and not read from the record.
+    pub fn has_provider_address(&self) -> bool {
+        self.driver != "saltify"
+    }
+}

@@ -1,0 +1,23 @@
+//! Turns a machine into a trusted Salt minion. docs/architecture.md describes the layers.
+
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
+mod agent;
+mod bootstrap;
+#[doc(hidden)]
+pub mod cli;
+mod config;
+mod durable;
+mod enrol;
+mod error;
+mod event;
+mod fleet;
+mod journal;
+mod keygen;
+mod master;
+mod model;
+mod provider;
+mod secret;
+mod ssh;
+#[cfg(test)]
+mod testing;

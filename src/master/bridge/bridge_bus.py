@@ -1,0 +1,67 @@
+"""The master's event bus and its jobs."""
+
+from __future__ import annotations
+
+import os
+import threading
+import traceback
+from typing import Any
+
+from bridge_config import Options
+from bridge_wire import BridgeError, send
+
+
+class Bus:
+    def __init__(self, options: Options) -> None:
+        import salt.client
+        import salt.utils.event
+
+        self.options = options
+        self.our_jobs: set[str] = set()
+        self.subscribed = threading.Event()
+        threading.Thread(target=self._listen_or_die, daemon=True).start()
+        self.client = salt.client.LocalClient(mopts=options)
+        self.sender = salt.utils.event.get_master_event(options, options["sock_dir"], listen=False)
+        if not self.subscribed.wait(20):
+            raise BridgeError("stopped")
+
+    def _listen_or_die(self) -> None:
+        try:
+            self._listen()
+        except Exception:
+            # Without events no proof can arrive, and provision would blame the minions.
+            traceback.print_exc()
+            os._exit(1)
+
+    def _listen(self) -> None:
+        import asyncio
+
+        import salt.utils.event
+
+        asyncio.set_event_loop(asyncio.new_event_loop())
+        events = salt.utils.event.get_master_event(self.options, self.options["sock_dir"], listen=True)
+        self.subscribed.set()
+        while True:
+            event = events.get_event(wait=60, full=True, auto_reconnect=True)
+            parts = event["tag"].split("/") if event else []
+            if len(parts) == 4 and parts[:2] == ["salt", "minion"] and parts[3] == "start":
+                send("started", {"minion": parts[2]})
+            elif len(parts) == 5 and parts[:2] == ["salt", "job"] and parts[2] in self.our_jobs:
+                send("returned", {"minion": parts[4], "job": parts[2], "value": event["data"].get("return")})
+
+    def fire(self, tag: str, data: dict[str, Any]) -> None:
+        if not self.sender.fire_event(data, tag):
+            raise BridgeError("stopped")
+
+    def publish(self, minion: str, function: str, arguments: list[Any]) -> str:
+        import salt.exceptions
+        import salt.utils.jid
+
+        # Ours before it is sent, since the answer can overtake the master's reply.
+        job: str = salt.utils.jid.gen_jid(dict(self.options, unique_jid=True))
+        self.our_jobs.add(job)
+        try:
+            self.client.run_job([minion], function, arguments, tgt_type="list", jid=job, timeout=10)
+        except salt.exceptions.SaltClientError as error:
+            raise BridgeError("unresponsive", error) from None
+        return job

@@ -1,0 +1,59 @@
+"""What a minion must be told about this master."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+from typing import Any
+
+from bridge_config import Options
+from bridge_store import CacheStore, FileStore
+from bridge_wire import BridgeError
+
+
+def gather(options: Options, store: FileStore | CacheStore) -> dict[str, Any]:
+    public_key = store.master_file("cluster.pub" if options.get("cluster_id") else "master.pub")
+    if public_key is None:
+        raise BridgeError("stopped")
+
+    signing_key = None
+    if options["master_sign_pubkey"]:
+        name = options["master_sign_key_name"] + ".pub"
+        signing_key = store.master_file(name)
+        if signing_key is None:
+            raise BridgeError("no_signing_key", name)
+
+    bad_signature = None
+    if signing_key and options["master_use_pubkey_signature"]:
+        name = options["master_pubkey_signature"] or f"{options['id']}_pubkey_signature"
+        if not _verifies(signing_key, public_key, store.master_file(name) or ""):
+            bad_signature = name
+
+    lax = [name for name in ("open_mode", "auto_accept") if options[name] is True]
+    lax += [name for name in ("autosign_file", "autosign_grains_dir") if options.get(name)]
+    return {
+        "public_key": public_key,
+        "signing_key": signing_key,
+        "bad_signature": bad_signature,
+        "interface": options["interface"],
+        "publish_port": int(options["publish_port"]),
+        "return_port": int(options["ret_port"]),
+        "transport": options["transport"],
+        "rotates": bool(options["rotate_aes_key"]),
+        "rotation_interval": int(options["loop_interval"]),
+        "accepts_strangers": lax,
+    }
+
+
+def _verifies(signing_key: str, public_key: str, signature: str) -> bool:
+    from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import padding
+
+    signer = serialization.load_pem_public_key(signing_key.encode())
+    signed = "\n".join(public_key.strip().splitlines()).encode()
+    for digest in (hashes.SHA1(), hashes.SHA224()):
+        with contextlib.suppress(InvalidSignature, UnsupportedAlgorithm, ValueError):
+            signer.verify(base64.b64decode(signature), signed, padding.PKCS1v15(), digest)
+            return True
+    return False

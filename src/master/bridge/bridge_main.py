@@ -1,0 +1,66 @@
+"""The bridge: provision's way into Salt, run under the master's own Python. It never sees a private key."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from typing import Any, Callable
+
+import bridge_config
+import bridge_facts
+from bridge_bus import Bus
+from bridge_keys import KeyRing
+from bridge_store import open_store
+from bridge_wire import BridgeError, send
+
+
+def start(config_dir: str) -> dict[str, Callable[..., Any]]:
+    try:
+        import salt.version
+    except ImportError as error:
+        raise BridgeError("no_salt", f"{sys.executable}: {error}") from None
+    version = salt.version.__version__
+    options = bridge_config.load(config_dir)
+    store = open_store(options)
+    facts = bridge_facts.gather(options, store)
+    keys, bus = KeyRing(options, store, int(version.split(".")[0])), Bus(options)
+    send("ready", dict(facts, version=version))
+    return {
+        "keys": store.get,
+        "swap_keys": keys.swap,
+        "forget": keys.forget,
+        "rotate": keys.rotate,
+        "rotation_pending": keys.rotation_pending,
+        "fire": bus.fire,
+        "publish": bus.publish,
+    }
+
+
+def describe(error: BaseException) -> dict[str, str]:
+    if isinstance(error, BridgeError):
+        return error.details
+    if isinstance(error, PermissionError):
+        return BridgeError("privilege", error).details
+    if isinstance(error, SystemExit):
+        return BridgeError("failed", "Salt can't load its config").details
+    return BridgeError("failed", f"{type(error).__name__}: {error}").details
+
+
+def main(config_dir: str) -> None:
+    config_dir = os.path.abspath(config_dir)
+    os.chdir("/")
+    try:
+        operations = start(config_dir)
+    except (Exception, SystemExit) as error:
+        send("fatal", describe(error))
+        os._exit(1)
+
+    for line in sys.stdin:
+        request = json.loads(line)
+        try:
+            send("reply", {"to": request["number"], "value": operations[request["do"]](**request["with"])})
+        except Exception as error:
+            send("reply", {"to": request["number"], "error": describe(error)})
+    # Salt's own shutdown waits for sockets that we no longer need.
+    os._exit(0)

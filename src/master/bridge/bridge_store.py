@@ -1,0 +1,103 @@
+"""Where a master keeps keys: files up to 3007, and a cache driver from 3008."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+from typing import Dict, Optional
+
+from bridge_config import Options
+
+FOLDERS = {
+    "accepted": "minions",
+    "pending": "minions_pre",
+    "rejected": "minions_rejected",
+    "denied": "minions_denied",
+}
+# One id's public key in each state.
+Keys = Dict[str, Optional[str]]
+
+
+def _read(path: Path) -> str | None:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except FileNotFoundError:
+        return None
+
+
+class FileStore:
+    """Also serves 3008's default driver, whose own `store` drops the old key before it writes the new."""
+
+    def __init__(self, options: Options) -> None:
+        self.own = Path(options["pki_dir"])
+        self.shared = Path(options["cluster_pki_dir"]) if options.get("cluster_id") else self.own
+
+    def master_file(self, name: str) -> str | None:
+        return _read((self.shared if name == "cluster.pub" else self.own) / name)
+
+    def get(self, minion: str) -> Keys:
+        return {state: _read(self.shared / folder / minion) for state, folder in FOLDERS.items()}
+
+    def put(self, minion: str, keys: Keys) -> None:
+        for state, folder in FOLDERS.items():
+            path, key = self.shared / folder / minion, keys.get(state)
+            if key is None:
+                with contextlib.suppress(FileNotFoundError):
+                    path.unlink()
+            elif key != _read(path):
+                self._write(path, key)
+        # With `key_cache`, targeting would miss the change until the master next rebuilds this list.
+        with contextlib.suppress(FileNotFoundError):
+            (self.shared / "minions" / ".key_cache").unlink()
+
+    def _write(self, path: Path, key: str) -> None:
+        # Staged outside minions/, where any file at all can sign in.
+        handle, staged = tempfile.mkstemp(prefix=".provision-", dir=self.shared)
+        try:
+            with os.fdopen(handle, "w", encoding="utf-8") as file:
+                file.write(key)
+                file.flush()
+                os.fchmod(handle, 0o644)
+                os.fsync(handle)
+            os.replace(staged, path)
+        except OSError:
+            os.unlink(staged)
+            raise
+
+
+class CacheStore:
+    def __init__(self, options: Options) -> None:
+        import salt.cache
+
+        self.cache = salt.cache.Cache(options, driver=options["keys.cache_driver"])
+        self.own_name = options["id"].rsplit("_master", 1)[0] + ".pub"
+
+    def master_file(self, name: str) -> str | None:
+        found = self.cache.fetch("master_keys", self.own_name if name == "master.pub" else name)
+        return found.decode() if isinstance(found, bytes) else found or None
+
+    def get(self, minion: str) -> Keys:
+        keys: Keys = dict.fromkeys(FOLDERS)
+        entry = self.cache.fetch("keys", minion)
+        if entry:
+            keys[entry["state"]] = entry["pub"]
+        keys["denied"] = next(iter(self.cache.fetch("denied_keys", minion) or []), None)
+        return keys
+
+    def put(self, minion: str, keys: Keys) -> None:
+        state = next((state for state in ("rejected", "accepted", "pending") if keys.get(state)), None)
+        if state:
+            self.cache.store("keys", minion, {"state": state, "pub": keys[state]})
+        else:
+            self.cache.flush("keys", minion)
+        if keys.get("denied"):
+            self.cache.store("denied_keys", minion, [keys["denied"]])
+        else:
+            self.cache.flush("denied_keys", minion)
+
+
+def open_store(options: Options) -> FileStore | CacheStore:
+    in_files = options.get("keys.cache_driver", "localfs_key") == "localfs_key"
+    return FileStore(options) if in_files else CacheStore(options)

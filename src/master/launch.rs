@@ -1,0 +1,83 @@
+//! Starts the bridge under the master's Python: here, or on another machine over SSH.
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+use std::pin::Pin;
+use std::process::Stdio;
+use std::sync::Arc;
+
+use futures_util::stream::{self, BoxStream, StreamExt};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
+use tokio::process::Command;
+
+use crate::error::{Code, OrFail, Result};
+use crate::event::Events;
+use crate::ssh::{Connection, Credentials, Target, quote};
+
+const FIND_PYTHON: &str = include_str!("../../bootstrap/python.sh");
+const LOADER: &str = include_str!("bridge/loader.py");
+
+#[derive(Debug, Clone)]
+pub struct Location {
+    pub config_dir: PathBuf,
+    pub python: Option<PathBuf>,
+    /// `None` for this machine.
+    pub remote: Option<Target>,
+}
+
+/// Tells one master from another in records.
+impl Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.remote {
+            Some(target) => write!(f, "{}:{}", target.destination.host, self.config_dir.display()),
+            None => write!(f, "{}", self.config_dir.display()),
+        }
+    }
+}
+
+/// The bridge ends when its input is dropped.
+pub struct Pipes {
+    pub input: Pin<Box<dyn AsyncWrite + Send>>,
+    /// Standard output and standard error together.
+    pub lines: BoxStream<'static, String>,
+}
+
+pub async fn launch(location: &Location, credentials: &Arc<Credentials>, events: &Events) -> Result<Pipes> {
+    let python = location.python.clone().unwrap_or_default();
+    let script = format!(
+        "{FIND_PYTHON}\nexec_master_python {} -c {} {}",
+        quote(&python.to_string_lossy()),
+        quote(LOADER),
+        quote(&location.config_dir.to_string_lossy())
+    );
+    let Some(target) = &location.remote else { return launch_here(&script) };
+
+    let connection = Connection::open(target, credentials, events).await?;
+    let shell = connection.root_shell().await?;
+    shell.evaluate(&script).await?;
+    let (output, input) = shell.into_streams();
+    let lines = stream::unfold((output, connection), |(mut output, connection)| async move {
+        output.line(None).await.map(|line| (line, (output, connection)))
+    });
+    Ok(Pipes { input: Box::pin(input), lines: lines.boxed() })
+}
+
+fn launch_here(script: &str) -> Result<Pipes> {
+    // Its own process group, so that it outlives a Ctrl-C and can undo.
+    let mut child = Command::new("/bin/sh")
+        .args(["-c", &format!("exec 2>&1\n{script}")])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .process_group(0)
+        .spawn()
+        .or_fail(Code::Master, || "can't start a shell")?;
+    Ok(Pipes { input: Box::pin(child.stdin.take().expect("piped")), lines: lines_of(child.stdout.take().expect("piped")) })
+}
+
+fn lines_of(output: impl AsyncRead + Unpin + Send + 'static) -> BoxStream<'static, String> {
+    let next = |mut lines: tokio::io::Split<_>| async move {
+        let line = lines.next_segment().await.ok()??;
+        Some((String::from_utf8_lossy(&line).into_owned(), lines))
+    };
+    stream::unfold(BufReader::new(output).split(b'\n'), next).boxed()
+}

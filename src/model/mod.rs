@@ -1,0 +1,91 @@
+//! The words that every layer shares.
+
+/// Gives a type that is parsed from text its `serde` form, so that stored values are checked too.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+
+mod destination;
+mod id;
+mod instance;
+mod key;
+mod release;
+
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+pub use destination::{Destination, HostKeyPin};
+pub use id::MinionId;
+pub use instance::{Attempt, Instance};
+pub use key::{Keys, PublicPem};
+pub use release::{Arch, Sha256Digest, Version};
+
+/// Shows a fieldless enum by the name that it has in JSON.
+macro_rules! display_as_serialized {
+    ($($type:ty),*) => {$(
+        impl Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )*};
+}
+display_as_serialized!(Stage, Trust, Outcome, Arch);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Acquire,
+    Connect,
+    Probe,
+    Push,
+    Preflight,
+    Configure,
+    Preseed,
+    Start,
+    Prove,
+    Commit,
+    Undo,
+    Revoke,
+    Remove,
+}
+
+/// How a minion knows its master.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trust {
+    /// By a signature on the master's key, which lets that key change.
+    Signed,
+    /// By the master's key itself.
+    Pinned,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Enrolled,
+    Updated,
+    Unchanged,
+    Destroyed,
+    Planned,
+    Refused,
+    Failed,
+}
+
+/// 128 random bits in hex, for names that must not collide or be guessed.
+pub fn random_token() -> String {
+    hex::encode(rand::random::<[u8; 16]>())
+}

@@ -1,0 +1,19 @@
+//! SSH in process: reach a machine as `ssh` would, check who it is, and get a root shell on it.
+
+mod auth;
+mod connection;
+mod credentials;
+mod escalate;
+mod host_key;
+mod identities;
+mod known_hosts;
+mod reply;
+mod route;
+mod shell;
+mod transport;
+
+pub use connection::{Connection, Target};
+pub use credentials::Credentials;
+pub use host_key::{HostKey, KnownKeys};
+pub use reply::Reply;
+pub use shell::{Call, Output, RootShell, quote};

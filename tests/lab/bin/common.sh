@@ -1,0 +1,51 @@
+# shellcheck shell=bash disable=SC2034
+# Names that every lab script shares.
+set -euo pipefail
+
+LAB_BIN=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
+LAB_CACHE=${PROVISION_LAB_CACHE:-/var/cache/provision-lab}
+LAB=/run/lab # exists only inside `sandbox`
+LAB_GATEWAY=10.77.0.1
+SALT_VERSIONS=(3006.29 3007.16 3008.4)
+SYSTEM_PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+
+die() {
+  echo "lab: $*" >&2
+  exit 1
+}
+
+need_root() { [ "$(id -u)" = 0 ] || die "the lab makes namespaces, so run this as root"; }
+
+need_sandbox() { [ -n "${LAB_CGROUP:-}" ] || die "run this under tests/lab/bin/sandbox"; }
+
+# Ends all that runs in a cgroup of ours, and removes it.
+remove_cgroup() {
+  [ -d "$1" ] || return 0
+  echo 1 >"$1/cgroup.kill"
+  local tries=0
+  until grep -qx 'populated 0' "$1/cgroup.events" || ((++tries > 3000)); do sleep 0.02; done
+  find "$1" -depth -type d -delete
+}
+
+# detach CGROUP LOG COMMAND...
+detach() {
+  mkdir -p "$1"
+  # shellcheck disable=SC2016
+  setsid --fork sh -c 'echo $$ >"$0/cgroup.procs" && exec "$@"' "$1" "${@:3}" </dev/null >>"$2" 2>&1
+}
+
+next_number() {
+  # shellcheck disable=SC2016
+  flock "$LAB/number" sh -c 'echo >>"$0" && wc -l <"$0"' "$LAB/number"
+}
+
+address_of() { echo "10.77.$(($1 / 250 + 1)).$(($1 % 250 + 1))"; }
+
+# await SECONDS COMMAND...
+await() {
+  local deadline=$((SECONDS + $1))
+  until "${@:2}" 2>/dev/null; do
+    ((SECONDS < deadline)) || return 1
+    sleep 0.05
+  done
+}
