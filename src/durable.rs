@@ -56,7 +56,9 @@ pub fn read_json<T: DeserializeOwned>(path: &Path, format: u32) -> Result<Option
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         read => at(path, "read", read)?,
     };
-    let damaged = |error| Error::new(Code::State, format!("{} is damaged: {error}", path.display())).hint("restore it, or move it away");
+    let damaged = |error| {
+        Error::new(Code::State, format!("{} is damaged: {error}", path.display())).hint("restore it, or move it away")
+    };
     let found = serde_json::from_slice::<Versioned<serde_json::Map<_, _>>>(&bytes).map_err(damaged)?;
     if found.format != format {
         let message = format!("{} has format {}, and this release reads format {format}", path.display(), found.format);

@@ -94,7 +94,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_failed_command_shows_none_of_its_output() {
-        let error = Secrets::default().resolve("k", &shell("echo hunter2; echo hunter2 >&2; exit 3")).await.unwrap_err();
+        let error =
+            Secrets::default().resolve("k", &shell("echo hunter2; echo hunter2 >&2; exit 3")).await.unwrap_err();
         assert_eq!(error.message, "the secret `k` can't be read: its command ended with exit status: 3");
     }
 }

@@ -101,7 +101,9 @@ pub fn normalise(input: impl Read, output: impl Write) -> io::Result<Contents> {
     builder.into_inner()?.flush()?;
 
     let has = |name: &str| survey.files.contains(Path::new(name)) || survey.symlinks.contains(Path::new(name));
-    if let Some(missing) = ["salt/salt-minion", "salt/salt-call", "salt/bin/python3"].into_iter().find(|name| !has(name)) {
+    if let Some(missing) =
+        ["salt/salt-minion", "salt/salt-call", "salt/bin/python3"].into_iter().find(|name| !has(name))
+    {
         return Err(invalid(format!("it has no {missing}")));
     }
     Ok(Contents {
@@ -137,9 +139,14 @@ impl Survey {
                 builder.append_link(&mut header, &path, target)
             }
             EntryType::Link => {
-                let known = inside_onedir(&target)?.filter(|target| self.files.contains(target) && !self.symlinks.contains(target));
+                let known = inside_onedir(&target)?
+                    .filter(|target| self.files.contains(target) && !self.symlinks.contains(target));
                 self.files.insert(path.clone());
-                builder.append_link(&mut header, &path, known.ok_or_else(|| invalid(format!("{path:?} links to no file of its own")))?)
+                builder.append_link(
+                    &mut header,
+                    &path,
+                    known.ok_or_else(|| invalid(format!("{path:?} links to no file of its own")))?,
+                )
             }
             EntryType::Regular => {
                 header.set_size(entry.size());
@@ -161,7 +168,8 @@ impl Survey {
                 self.version = String::from_utf8_lossy(start).trim().parse().ok().or(self.version.take());
             }
             ["salt", "lib", _, "site-packages", folder, "METADATA"] if self.version.is_none() => {
-                self.version = folder.strip_prefix("salt-").and_then(|rest| rest.strip_suffix(".dist-info")?.parse().ok());
+                self.version =
+                    folder.strip_prefix("salt-").and_then(|rest| rest.strip_suffix(".dist-info")?.parse().ok());
             }
             ["salt", "bin", name] if name.starts_with("python3") && start.starts_with(b"\x7fELF") => {
                 self.arch = match start.get(18..20) {
@@ -211,7 +219,12 @@ mod tests {
         let contents = normalise(&tar_with(&[])[..], &mut output).unwrap();
         assert_eq!((contents.version.to_string(), contents.arch), ("3007.16".into(), Arch::X86_64));
         let mut archive = Archive::new(&output[..]);
-        let owners: Vec<_> = archive.entries().unwrap().flatten().map(|e| (e.header().mode().unwrap(), e.header().uid().unwrap())).collect();
+        let owners: Vec<_> = archive
+            .entries()
+            .unwrap()
+            .flatten()
+            .map(|e| (e.header().mode().unwrap(), e.header().uid().unwrap()))
+            .collect();
         assert_eq!(owners, [(0o755, 0); 4]);
     }
 

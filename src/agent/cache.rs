@@ -51,7 +51,8 @@ pub struct Payload {
 impl Agent {
     /// A rebuild such as 3006.9-1 calls itself 3006.9, and is known only by where it came from.
     pub fn is_release(&self, version: &Version) -> bool {
-        self.version == *version || self.source.contains(&format!("/salt-{version}-onedir-")) && self.version == version.upstream()
+        self.version == *version
+            || self.source.contains(&format!("/salt-{version}-onedir-")) && self.version == version.upstream()
     }
 
     pub fn payload(&self, encoding: Encoding) -> Option<&Payload> {
@@ -118,7 +119,8 @@ impl Cache {
 
     /// By version and architecture; among equals, the preferred one last.
     pub fn list(&self) -> Result<Vec<Agent>> {
-        let mut agents: Vec<Agent> = self.digests()?.iter().filter_map(|digest| self.get(digest).transpose()).collect::<Result<_>>()?;
+        let mut agents: Vec<Agent> =
+            self.digests()?.iter().filter_map(|digest| self.get(digest).transpose()).collect::<Result<_>>()?;
         agents.sort_by_key(|agent| (agent.version.clone(), agent.arch, !agent.one_off, agent.added.clone()));
         Ok(agents)
     }
@@ -130,7 +132,8 @@ impl Cache {
                 std::fs::remove_dir_all(&path).or_fail(Code::State, || format!("can't remove {}", path.display()))?;
             }
         }
-        let scratch = TempDir::with_prefix_in(SCRATCH_PREFIX, &self.folder).or_fail(Code::State, || self.folder.display())?;
+        let scratch =
+            TempDir::with_prefix_in(SCRATCH_PREFIX, &self.folder).or_fail(Code::State, || self.folder.display())?;
         Ok(Writer { cache: self.clone(), scratch, _lock: lock })
     }
 }
@@ -141,7 +144,14 @@ impl Writer {
     }
 
     /// Checks and keeps `tarball`, unless `acceptable` objects to what it holds.
-    pub fn import(&self, tarball: &Path, sha256: Sha256Digest, source: String, one_off: bool, acceptable: impl FnOnce(&Agent) -> Result<()>) -> Result<Agent> {
+    pub fn import(
+        &self,
+        tarball: &Path,
+        sha256: Sha256Digest,
+        source: String,
+        one_off: bool,
+        acceptable: impl FnOnce(&Agent) -> Result<()>,
+    ) -> Result<Agent> {
         if let Some(mut agent) = self.cache.get(&sha256)? {
             acceptable(&agent)?;
             if !one_off {
@@ -152,11 +162,16 @@ impl Writer {
         }
         let staged = self.scratch.path().join("agent");
         durable::make_folder(&staged)?;
-        let (contents, payload) = write_payload(&staged, Encoding::Plain, |output| archive::normalise(archive::decompress(File::open(tarball)?)?, output))
-            .or_fail(Code::Agent, || format!("{source} can't be used as an agent"))
-            .map_err(|error| error.hint("an agent is Salt's onedir tarball, such as salt-3007.16-onedir-linux-x86_64.tar.xz"))?;
+        let (contents, payload) = write_payload(&staged, Encoding::Plain, |output| {
+            archive::normalise(archive::decompress(File::open(tarball)?)?, output)
+        })
+        .or_fail(Code::Agent, || format!("{source} can't be used as an agent"))
+        .map_err(|error| {
+            error.hint("an agent is Salt's onedir tarball, such as salt-3007.16-onedir-linux-x86_64.tar.xz")
+        })?;
         let archive::Contents { version, arch, installed_bytes } = contents;
-        let agent = Agent { version, arch, sha256, source, one_off, added: now(), installed_bytes, payloads: vec![payload] };
+        let agent =
+            Agent { version, arch, sha256, source, one_off, added: now(), installed_bytes, payloads: vec![payload] };
         acceptable(&agent)?;
         durable::write_json(&staged.join("agent.json"), FORMAT, &agent)?;
         self.remove(&agent.sha256)?;
@@ -166,7 +181,10 @@ impl Writer {
 
     /// Adds a compressed copy, having checked that the tar is still what was verified.
     pub fn encode(&self, sha256: &Sha256Digest, encoding: Encoding) -> Result<Agent> {
-        let damaged = || Error::new(Code::BadDigest, "the cached agent is damaged").hint("run `provision agent prune --all`, then try again");
+        let damaged = || {
+            Error::new(Code::BadDigest, "the cached agent is damaged")
+                .hint("run `provision agent prune --all`, then try again")
+        };
         let mut agent = self.cache.get(sha256)?.ok_or_else(damaged)?;
         if agent.payload(encoding).is_some() {
             return Ok(agent);
@@ -183,7 +201,8 @@ impl Writer {
                 encoder.try_finish()
             }
         };
-        let ((), payload) = write_payload(&self.cache.home(sha256), encoding, compress).or_fail(Code::State, || format!("can't compress {}", tar.display()))?;
+        let ((), payload) = write_payload(&self.cache.home(sha256), encoding, compress)
+            .or_fail(Code::State, || format!("can't compress {}", tar.display()))?;
         agent.payloads.push(payload);
         self.save(&agent).map(|()| agent)
     }
@@ -218,7 +237,11 @@ fn now() -> String {
     humantime::format_rfc3339_millis(SystemTime::now()).to_string()
 }
 
-fn write_payload<T>(folder: &Path, encoding: Encoding, fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<T>) -> io::Result<(T, Payload)> {
+fn write_payload<T>(
+    folder: &Path,
+    encoding: Encoding,
+    fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<T>,
+) -> io::Result<(T, Payload)> {
     let path = folder.join(encoding.file_name());
     let mut output = BufWriter::with_capacity(1 << 18, File::create(&path)?);
     let made = fill(&mut output)?;

@@ -55,12 +55,18 @@ impl Download {
                 .hint("set agent.sha256 to the digest that you expect"));
         }
         if settings.sha256.is_empty() && self.url.scheme() == "http" {
-            events.once(Event::Warning, "the agent and its checksum both come over plain HTTP: set agent.sha256, or use HTTPS");
+            events.once(
+                Event::Warning,
+                "the agent and its checksum both come over plain HTTP: set agent.sha256, or use HTTPS",
+            );
         }
         let found = self.save(response, path, events).await?;
         if !expected.contains(&found) {
-            return Err(Error::new(Code::BadDigest, format!("{} has the SHA-256 {found}, not {}", self.source(), expected[0]))
-                .hint(format!("it was discarded; try again, {ALTERNATIVES}")));
+            return Err(Error::new(
+                Code::BadDigest,
+                format!("{} has the SHA-256 {found}, not {}", self.source(), expected[0]),
+            )
+            .hint(format!("it was discarded; try again, {ALTERNATIVES}")));
         }
         Ok(found)
     }
@@ -68,7 +74,9 @@ impl Download {
     /// From `FILE.sha256`, or else from Artifactory's storage API.
     async fn published_checksum(&self) -> Result<Option<Sha256Digest>> {
         let beside = self.text_at(&format!("{}.sha256", self.url.path())).await?;
-        if let Some(digest) = beside.trim_start_matches('\u{feff}').split_whitespace().find_map(|word| word.parse().ok()) {
+        if let Some(digest) =
+            beside.trim_start_matches('\u{feff}').split_whitespace().find_map(|word| word.parse().ok())
+        {
             return Ok(Some(digest));
         }
         if !self.url.path().contains("/artifactory/") {
@@ -114,7 +122,9 @@ impl Download {
         while let Some(chunk) = response.chunk().await.map_err(|error| self.unavailable(error))? {
             done += chunk.len() as u64;
             if done.max(total) > LARGEST_TARBALL {
-                return Err(Error::new(Code::Agent, format!("{} is over the limit of 2 GiB", self.source())).hint(ALTERNATIVES));
+                return Err(
+                    Error::new(Code::Agent, format!("{} is over the limit of 2 GiB", self.source())).hint(ALTERNATIVES)
+                );
             }
             hasher.update(&chunk);
             file.write_all(&chunk).await.or_fail(Code::State, writing)?;
@@ -125,6 +135,10 @@ impl Download {
     }
 
     fn unavailable(&self, error: reqwest::Error) -> Error {
-        Error::new(Code::DownloadUnavailable, format!("can't download {}: {}", self.source(), causes(&error.without_url()))).hint(ALTERNATIVES)
+        Error::new(
+            Code::DownloadUnavailable,
+            format!("can't download {}: {}", self.source(), causes(&error.without_url())),
+        )
+        .hint(ALTERNATIVES)
     }
 }

@@ -47,9 +47,17 @@ impl Agents {
     }
 
     /// From the cache, or else from the mirror.
-    pub async fn release(&self, settings: &AgentSettings, version: &Version, arch: Arch, events: &Events) -> Result<Agent> {
+    pub async fn release(
+        &self,
+        settings: &AgentSettings,
+        version: &Version,
+        arch: Arch,
+        events: &Events,
+    ) -> Result<Agent> {
         let cached = || {
-            let wanted = |agent: &Agent| agent.is_release(version) && agent.arch == arch && check_pin(&settings.sha256, &agent.sha256).is_ok();
+            let wanted = |agent: &Agent| {
+                agent.is_release(version) && agent.arch == arch && check_pin(&settings.sha256, &agent.sha256).is_ok()
+            };
             Ok::<_, Error>(self.cache.list()?.into_iter().rfind(wanted))
         };
         if let Some(agent) = cached()? {
@@ -89,7 +97,9 @@ impl Agents {
                 let mut tarball = path.clone();
                 if path.is_dir() {
                     tarball = writer.scratch_file();
-                    File::create(&tarball).and_then(|file| archive::pack_folder(&path, BufWriter::new(file))).or_fail(Code::Agent, unusable)?;
+                    File::create(&tarball)
+                        .and_then(|file| archive::pack_folder(&path, BufWriter::new(file)))
+                        .or_fail(Code::Agent, unusable)?;
                 }
                 let sha256 = digest_of(&tarball)
                     .or_fail(Code::Settings, unusable)

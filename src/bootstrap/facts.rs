@@ -79,15 +79,23 @@ impl Facts {
     pub(super) fn read(reply: Reply, client_address: Option<String>) -> Result<Self> {
         match reply.get("os") {
             Some("Linux") => {}
-            Some("Darwin") => return Err(unsupported("the machine runs macOS", "provision enrols Linux machines only")),
+            Some("Darwin") => {
+                return Err(unsupported("the machine runs macOS", "provision enrols Linux machines only"));
+            }
             os => {
                 let os = os.unwrap_or("an unknown system");
                 let windows = ["MINGW", "MSYS", "CYGWIN"].iter().any(|layer| os.starts_with(layer));
-                return Err(unsupported(format!("the machine runs {}", if windows { "Windows" } else { os }), "provision enrols Linux machines only"));
+                return Err(unsupported(
+                    format!("the machine runs {}", if windows { "Windows" } else { os }),
+                    "provision enrols Linux machines only",
+                ));
             }
         }
         if let Some(tool) = reply.all("lacks").find(|tool| !["gzip", "zstd"].contains(tool)) {
-            return Err(unsupported(format!("the machine has no `{tool}`"), "install it: coreutils and tar, or BusyBox, have all that is needed"));
+            return Err(unsupported(
+                format!("the machine has no `{tool}`"),
+                "install it: coreutils and tar, or BusyBox, have all that is needed",
+            ));
         }
         let key = |name| reply.text(name).filter(|text| !text.trim().is_empty()).map(PublicPem::from);
         let drop_in = reply.text("drop_in");
@@ -130,7 +138,8 @@ impl Facts {
     /// The agent that this machine needs, if there is one.
     pub fn arch(&self) -> Result<Arch> {
         const OWN_SALT: &str = "install salt-minion from the machine's own packages; provision then uses that";
-        let arch = self.probed.get("arch").unwrap_or_default().parse().map_err(|why: String| unsupported(why, OWN_SALT))?;
+        let arch =
+            self.probed.get("arch").unwrap_or_default().parse().map_err(|why: String| unsupported(why, OWN_SALT))?;
         match self.probed.get("libc") {
             Some("musl") => Err(unsupported("Salt's agent needs glibc, and the machine has musl", OWN_SALT)),
             _ => Ok(arch),
@@ -160,7 +169,9 @@ impl Facts {
 
     pub fn check_room_for_agent(&self, bytes: u64) -> Result<()> {
         let folder = super::AGENT_FOLDER;
-        for (option, kind, remedy) in [("ro", "read-only", "mount it read-write"), ("noexec", "noexec", "mount it with exec")] {
+        for (option, kind, remedy) in
+            [("ro", "read-only", "mount it read-write"), ("noexec", "noexec", "mount it with exec")]
+        {
             if self.mounted("agent_mount", option) {
                 return Err(unsupported(format!("{folder} is on a {kind} file system"), remedy));
             }

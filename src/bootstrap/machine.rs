@@ -44,7 +44,13 @@ impl Machine {
         succeeded(doing, self.shell().await?.call(&call).await?)
     }
 
-    pub(super) async fn upload(&mut self, doing: &str, call: Call, payload: impl AsyncRead + Unpin, progress: impl Fn(u64)) -> Result<Reply> {
+    pub(super) async fn upload(
+        &mut self,
+        doing: &str,
+        call: Call,
+        payload: impl AsyncRead + Unpin,
+        progress: impl Fn(u64),
+    ) -> Result<Reply> {
         succeeded(doing, self.shell().await?.upload(&call, payload, progress).await?)
     }
 
@@ -63,5 +69,7 @@ fn succeeded(doing: &str, reply: Reply) -> Result<Reply> {
     let known = [Code::Busy, Code::BadDigest, Code::AgentWontRun, Code::NoAnswer];
     let code = known.into_iter().find(|code| reply.get("error") == Some(code.name())).unwrap_or(Code::Machine);
     let message = reply.get("message").map_or_else(|| format!("could not {doing}"), str::to_owned);
-    Err(Error::new(code, message).hint(reply.get("hint").unwrap_or("mend what the machine reports, then try again")).log(reply.noise()))
+    Err(Error::new(code, message)
+        .hint(reply.get("hint").unwrap_or("mend what the machine reports, then try again"))
+        .log(reply.noise()))
 }

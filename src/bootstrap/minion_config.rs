@@ -36,8 +36,11 @@ impl MinionConfig {
     pub fn new(plan: &Plan, link: &MasterLink<'_>, facts: &Facts, keep_address: bool) -> Result<Self> {
         let signed = link.trust == Trust::Signed;
         if !signed && plan.minion.contains_key("verify_master_pubkey_sign") {
-            return Err(Error::new(Code::Settings, "minion.verify_master_pubkey_sign is set, but the master does not sign its key")
-                .hint("remove the setting, and the master's key is pinned instead"));
+            return Err(Error::new(
+                Code::Settings,
+                "minion.verify_master_pubkey_sign is set, but the master does not sign its key",
+            )
+            .hint("remove the setting, and the master's key is pinned instead"));
         }
         let mut options = Map::new();
         options.insert("id".into(), json!(plan.id));
@@ -76,7 +79,8 @@ impl MinionConfig {
     pub fn is_trusted_by(&self, identity: &Identity) -> bool {
         let held = if self.trust == Trust::Signed { &identity.signing_key } else { &identity.master_key };
         let wanted = format!("verify_master_pubkey_sign: {}", self.trust == Trust::Signed);
-        held.as_ref() == Some(&self.anchor) && identity.drop_in.iter().flat_map(|text| text.lines()).any(|line| line == wanted)
+        held.as_ref() == Some(&self.anchor)
+            && identity.drop_in.iter().flat_map(|text| text.lines()).any(|line| line == wanted)
     }
 }
 
@@ -95,7 +99,8 @@ fn master_option(plan: &Plan, link: &MasterLink<'_>, facts: &Facts, keep_address
         }
     }
     let address = link.address.or(facts.client_address.as_deref()).ok_or_else(|| {
-        Error::new(Code::Settings, "the address at which the machine can reach the master is not known").hint("add --set minion.master=ADDRESS")
+        Error::new(Code::Settings, "the address at which the machine can reach the master is not known")
+            .hint("add --set minion.master=ADDRESS")
     })?;
     Ok(Some(address.into()))
 }
@@ -103,9 +108,11 @@ fn master_option(plan: &Plan, link: &MasterLink<'_>, facts: &Facts, keep_address
 fn endpoints(options: &Map<String, Value>) -> Result<Vec<(String, [u16; 2])>> {
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let port = |name, default| options.get(name).and_then(|value| text(value).parse().ok()).unwrap_or(default);
-    let masters = options.get("master").map(|master| master.as_array().cloned().unwrap_or_else(|| vec![master.clone()]));
+    let masters =
+        options.get("master").map(|master| master.as_array().cloned().unwrap_or_else(|| vec![master.clone()]));
     let endpoint = |master: &Value| {
-        let master: Destination = text(master).parse().map_err(|why| Error::new(Code::Settings, format!("minion.master is wrong: {why}")))?;
+        let master: Destination =
+            text(master).parse().map_err(|why| Error::new(Code::Settings, format!("minion.master is wrong: {why}")))?;
         Ok((master.host, [port("publish_port", 4505), master.port.unwrap_or(port("master_port", 4506))]))
     };
     masters.iter().flatten().map(endpoint).collect()

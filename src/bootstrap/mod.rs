@@ -9,6 +9,6 @@ mod yaml;
 pub use facts::{Facts, Identity, Init};
 pub use machine::Machine;
 pub use minion_config::{MasterLink, MinionConfig};
-pub use steps::{Diagnosis, Files, Nonce};
+pub use steps::{Diagnosis, Files, Nonce, Settlement};
 
 const AGENT_FOLDER: &str = "/opt/saltstack/salt";

@@ -31,6 +31,14 @@ pub struct Nonce {
     pub value: String,
 }
 
+/// What becomes of a run's changes to a machine. Each is safe to repeat.
+#[derive(Clone, Copy)]
+pub enum Settlement {
+    Commit,
+    Halt,
+    Undo,
+}
+
 pub struct Diagnosis {
     pub running: bool,
     pub log: Vec<String>,
@@ -42,7 +50,8 @@ impl Machine {
         let call = if tidy { Call::new("settle_abandoned_run", &[]) } else { Call::default() };
         let reply = self.call("probe the machine", call.then("probe", &[])).await?;
         if reply.get("unsettled") == Some("live") {
-            return Err(Error::new(Code::Busy, "another run of provision is changing this machine").hint("wait for it to end, then try again"));
+            return Err(Error::new(Code::Busy, "another run of provision is changing this machine")
+                .hint("wait for it to end, then try again"));
         }
         Facts::read(reply, self.shell().await?.client_address.clone())
     }
@@ -53,7 +62,10 @@ impl Machine {
     }
 
     pub async fn push(&mut self, agent: &Agent, file: &Path, payload: &Payload, events: &Events) -> Result<()> {
-        let damaged = || Error::new(Code::BadDigest, "the cached agent is damaged").hint("run `provision agent prune --all`, then try again");
+        let damaged = || {
+            Error::new(Code::BadDigest, "the cached agent is damaged")
+                .hint("run `provision agent prune --all`, then try again")
+        };
         let file = tokio::fs::File::open(file).await.map_err(|_| damaged())?;
         // The machine reads exactly this many bytes; any more would reach its shell.
         if file.metadata().await.or_fail(Code::State, || "can't read the cached agent")?.len() != payload.bytes {
@@ -64,23 +76,33 @@ impl Machine {
             Encoding::Gzip => "gzip",
             Encoding::Zstd => "zstd",
         };
-        let call = Call::new("receive_agent", &[&payload.bytes.to_string(), &payload.sha256.to_string(), unpack, &agent.sha256.to_string()]);
+        let call = Call::new(
+            "receive_agent",
+            &[&payload.bytes.to_string(), &payload.sha256.to_string(), unpack, &agent.sha256.to_string()],
+        );
         let progress = |done| events.send(Event::Transfer { verb: "upload", done, total: payload.bytes });
-        self.upload("unpack the agent", call, tokio::io::AsyncReadExt::take(file, payload.bytes), progress).await.map(drop)
+        self.upload("unpack the agent", call, tokio::io::AsyncReadExt::take(file, payload.bytes), progress)
+            .await
+            .map(drop)
     }
 
     /// Runs the agent once, and has it try the masters' ports. Returns the version that it reports.
     pub async fn preflight(&mut self, masters: &[(String, [u16; 2])], events: &Events) -> Result<Option<Version>> {
-        let endpoints: Vec<String> = masters.iter().flat_map(|(address, ports)| ports.map(|port| format!("{address} {port}"))).collect();
-        let reply = self.call("try the agent", Call::new("try_agent", &endpoints.iter().map(String::as_str).collect::<Vec<_>>())).await?;
+        let endpoints: Vec<String> =
+            masters.iter().flat_map(|(address, ports)| ports.map(|port| format!("{address} {port}"))).collect();
+        let reply = self
+            .call("try the agent", Call::new("try_agent", &endpoints.iter().map(String::as_str).collect::<Vec<_>>()))
+            .await?;
         let blocked: Vec<(&str, &str)> = reply.all("blocked").filter_map(|line| line.split_once(' ')).collect();
         let described = blocked.iter().map(|(address, rest)| format!("{address} port {}", rest.replacen(' ', ": ", 1)));
         let message = format!("the machine can't reach the master at {}", described.collect::<Vec<_>>().join("; "));
 
-        if !blocked.is_empty() && masters.iter().all(|(master, _)| blocked.iter().any(|(address, _)| address == master)) {
+        if !blocked.is_empty() && masters.iter().all(|(master, _)| blocked.iter().any(|(address, _)| address == master))
+        {
             let [publish, reply] = masters[0].1;
-            return Err(Error::new(Code::MasterUnreachable, message)
-                .hint(format!("open TCP ports {publish} and {reply} to it, or give another address with --set minion.master=ADDRESS")));
+            return Err(Error::new(Code::MasterUnreachable, message).hint(format!(
+                "open TCP ports {publish} and {reply} to it, or give another address with --set minion.master=ADDRESS"
+            )));
         } else if !blocked.is_empty() {
             events.warn(message);
         }
@@ -115,7 +137,9 @@ impl Machine {
         }
         if files.new_agent || !facts.service.defined {
             let installed = facts.installed.as_ref().filter(|_| !files.new_agent);
-            let folder = installed.and_then(|salt| salt.launcher.rsplit_once('/')).map_or(super::AGENT_FOLDER, |(folder, _)| folder);
+            let folder = installed
+                .and_then(|salt| salt.launcher.rsplit_once('/'))
+                .map_or(super::AGENT_FOLDER, |(folder, _)| folder);
             call = call.then("define_service", &[MINION, &service_text(facts.init, MINION, folder)]);
         }
 
@@ -128,8 +152,10 @@ impl Machine {
         }
         match reply.all("overruled").collect::<Vec<_>>().join(", ") {
             options if options.is_empty() => Ok(()),
-            options => Err(Error::new(Code::MachineTaken, format!("other config in /etc/salt on the machine sets {options}"))
-                .hint("remove that, or use --takeover to back up all of its config and start afresh")),
+            options => {
+                Err(Error::new(Code::MachineTaken, format!("other config in /etc/salt on the machine sets {options}"))
+                    .hint("remove that, or use --takeover to back up all of its config and start afresh"))
+            }
         }
     }
 
@@ -152,7 +178,8 @@ impl Machine {
             let (folder, name) = path.rsplit_once("/provision-nonce-").unwrap_or_default();
             ["/run", "/var/run", "/etc"].contains(&folder) && name.chars().all(|c| c.is_ascii_hexdigit())
         };
-        let path = reply.get("path").filter(is_ours).ok_or_else(|| Error::new(Code::Machine, "could not leave a nonce"))?;
+        let path =
+            reply.get("path").filter(is_ours).ok_or_else(|| Error::new(Code::Machine, "could not leave a nonce"))?;
         Ok(Nonce { path: path.to_owned(), value })
     }
 
@@ -163,20 +190,18 @@ impl Machine {
         Ok(())
     }
 
-    pub async fn commit(&mut self, run: &str) -> Result<()> {
-        self.call("remove what was replaced", Call::new("commit_run", &[run])).await.map(drop)
-    }
-
-    pub async fn halt(&mut self, run: &str) -> Result<()> {
-        self.call("stop the minion", Call::new("halt_run", &[run])).await.map(drop)
-    }
-
-    pub async fn undo(&mut self, run: &str) -> Result<()> {
-        self.call("restore the machine", Call::new("undo_run", &[run])).await.map(drop)
+    pub async fn settle(&mut self, run: &str, how: Settlement) -> Result<()> {
+        let (doing, function) = match how {
+            Settlement::Commit => ("remove what was replaced", "commit_run"),
+            Settlement::Halt => ("stop what was started", "halt_run"),
+            Settlement::Undo => ("restore the machine", "undo_run"),
+        };
+        self.call(doing, Call::new(function, &[run])).await.map(drop)
     }
 
     pub async fn remove_minion(&mut self, purge: bool, events: &Events) -> Result<()> {
-        let reply = self.call("remove the minion", Call::new("remove_minion", if purge { &["purge"] } else { &[] })).await?;
+        let reply =
+            self.call("remove the minion", Call::new("remove_minion", if purge { &["purge"] } else { &[] })).await?;
         if let Some(why) = reply.get("kept") {
             events.note(format!("Salt stays on the machine, since {why}"));
         }

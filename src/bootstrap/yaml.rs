@@ -25,7 +25,8 @@ fn flow(value: &Value) -> String {
         Value::Number(number) if number.is_f64() => float(&number.to_string()),
         Value::Array(items) => format!("[{}]", items.iter().map(flow).collect::<Vec<_>>().join(", ")),
         Value::Object(entries) => {
-            let pairs: Vec<String> = entries.iter().map(|(key, value)| format!("{}: {}", quoted(key), flow(value))).collect();
+            let pairs: Vec<String> =
+                entries.iter().map(|(key, value)| format!("{}: {}", quoted(key), flow(value))).collect();
             format!("{{{}}}", pairs.join(", "))
         }
         other => other.to_string(),
@@ -65,7 +66,8 @@ mod tests {
     #[test]
     fn values_that_yaml_would_change_are_spelt_out() {
         let entries = json!({"id": "007", "on": true, "big": 1e21, "List": ["yes", 1, {"a": "é😀"}]});
-        let expected = "id: \"007\"\n\"on\": true\nbig: 1.0e+21\n\"List\": [\"yes\", 1, {\"a\": \"\\u00e9\\U0001f600\"}]\n";
+        let expected =
+            "id: \"007\"\n\"on\": true\nbig: 1.0e+21\n\"List\": [\"yes\", 1, {\"a\": \"\\u00e9\\U0001f600\"}]\n";
         assert_eq!(document(entries.as_object().unwrap()), expected);
     }
 

@@ -18,7 +18,13 @@ pub async fn run(command: &AgentCommand, context: &Context, terminal: &Terminal)
         AgentCommand::Fetch { version, arch } => {
             let version = match (version, &settings.choice) {
                 (Some(version), _) | (None, AgentChoice::Version(version)) => version.clone(),
-                _ => context.master().await.map_err(|error| error.hint("name a version: provision agent fetch 3007.16"))?.facts.version.upstream(),
+                _ => context
+                    .master()
+                    .await
+                    .map_err(|error| error.hint("name a version: provision agent fetch 3007.16"))?
+                    .facts
+                    .version
+                    .upstream(),
             };
             let mut fetched = Vec::new();
             for arch in if arch.is_empty() { vec![own_arch()?] } else { arch.clone() } {
@@ -57,10 +63,15 @@ async fn prune(context: &Context, all: bool) -> Result<Vec<Agent>> {
         }
         cached = context.agents.list()?;
     }
-    let is_newest = |agent: &Agent| cached.iter().rfind(|other| other.arch == agent.arch).is_some_and(|newest| newest.sha256 == agent.sha256);
-    let removed = context.agents.prune(|agent| in_use.contains(&agent.version) || is_newest(agent), &context.events).await?;
+    let is_newest = |agent: &Agent| {
+        cached.iter().rfind(|other| other.arch == agent.arch).is_some_and(|newest| newest.sha256 == agent.sha256)
+    };
+    let removed =
+        context.agents.prune(|agent| in_use.contains(&agent.version) || is_newest(agent), &context.events).await?;
     if !removed.is_empty() {
-        context.events.note(format!("freed {} by removing:", HumanBytes(removed.iter().map(Agent::cached_bytes).sum())));
+        context
+            .events
+            .note(format!("freed {} by removing:", HumanBytes(removed.iter().map(Agent::cached_bytes).sum())));
     }
     Ok(removed)
 }

@@ -20,7 +20,9 @@ Exit status: 0 done, 1 failed, 2 usage or settings, 3 refused to protect trust,
 /// Turn a machine into a trusted Salt minion
 #[derive(Debug, Parser)]
 #[command(name = "provision", version, after_help = EXAMPLES, args_conflicts_with_subcommands = true, arg_required_else_help = true)]
-#[command(override_usage = "provision -p PROFILE [OPTIONS] NAME...\n       provision -d [OPTIONS] NAME...\n       provision COMMAND")]
+#[command(
+    override_usage = "provision -p PROFILE [OPTIONS] NAME...\n       provision -d [OPTIONS] NAME...\n       provision COMMAND"
+)]
 #[command(disable_help_subcommand = true, max_term_width = 100)]
 pub struct Cli {
     #[command(subcommand)]
@@ -191,7 +193,15 @@ pub struct CommonArgs {
     pub set: Vec<String>,
 
     /// Salt's config folder
-    #[arg(short, long, global = true, value_name = "DIR", env = "SALT_CONFIG_DIR", default_value = "/etc/salt", hide_env_values = true)]
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "DIR",
+        env = "SALT_CONFIG_DIR",
+        default_value = "/etc/salt",
+        hide_env_values = true
+    )]
     pub config_dir: PathBuf,
 
     /// A master on another machine

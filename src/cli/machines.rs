@@ -30,15 +30,24 @@ pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Endi
     if !cli.destroy && cli.profile.is_none() {
         let command = Cli::command();
         return Err(match nearest(first.as_str(), command.get_subcommands().map(clap::Command::get_name)) {
-            Some(meant) => usage("no profile is given", format!("did you mean `provision {meant}`? A command comes before any flag")),
-            None => usage("no profile is given", format!("for a machine that exists already: provision -p saltify {first}")),
+            Some(meant) => usage(
+                "no profile is given",
+                format!("did you mean `provision {meant}`? A command comes before any flag"),
+            ),
+            None => {
+                usage("no profile is given", format!("for a machine that exists already: provision -p saltify {first}"))
+            }
         });
     }
     let options = Options { replace: cli.replace, takeover: cli.takeover, purge: cli.purge, ..options(&cli.run) };
     let context = setup::context(&cli.common, &cli.machine, options, terminal)?;
 
     let plan = |id: MinionId| {
-        let record = if cli.destroy { context.store.record(&id)?.or(context.store.journal(&id)?.map(|journal| journal.record)) } else { None };
+        let record = if cli.destroy {
+            context.store.record(&id)?.or(context.store.journal(&id)?.map(|journal| journal.record))
+        } else {
+            None
+        };
         match (record, &cli.profile) {
             (Some(record), _) => context.plan_for(&record),
             (None, Some(profile)) => context.settings.plan(profile, id, &context.overrides),
@@ -47,12 +56,16 @@ pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Endi
     };
     let plans: Vec<Plan> = ids.into_iter().map(plan).collect::<Result<_>>()?;
     if cli.machine.host.is_some() && plans.len() > 1 {
-        return Err(usage("--host is one machine, but several are named", "run once for each, or let each NAME be its address"));
+        return Err(usage(
+            "--host is one machine, but several are named",
+            "run once for each, or let each NAME be its address",
+        ));
     }
     if cli.destroy && !cli.run.dry_run {
         confirm_removal(&context, &plans, cli.run.yes).await?;
     }
-    Ok(run(&context, if cli.destroy { Task::Remove } else { Task::Enrol(Goal::Enrol) }, plans, &cli.run, terminal).await)
+    Ok(run(&context, if cli.destroy { Task::Remove } else { Task::Enrol(Goal::Enrol) }, plans, &cli.run, terminal)
+        .await)
 }
 
 async fn confirm_removal(context: &Context, plans: &[Plan], yes: bool) -> Result<()> {
@@ -64,7 +77,12 @@ async fn confirm_removal(context: &Context, plans: &[Plan], yes: bool) -> Result
     match context.credentials.prompter() {
         _ if yes => lines.into_iter().for_each(|line| context.events.note(line)),
         Some(prompter) if prompter.confirm(&format!("{}\nGo on?", lines.join("\n"))).await => {}
-        Some(_) => return Err(Error::new(if context.cancel.is_cancelled() { Code::Interrupted } else { Code::Usage }, "nothing was removed")),
+        Some(_) => {
+            return Err(Error::new(
+                if context.cancel.is_cancelled() { Code::Interrupted } else { Code::Usage },
+                "nothing was removed",
+            ));
+        }
         None => return Err(usage("there is no terminal on which to confirm this", "add -y").log(lines)),
     }
     Ok(())
@@ -108,7 +126,9 @@ fn show(report: &Report, terminal: &Terminal) {
     }
     let Report { id, outcome, seconds, .. } = report;
     let details = match (&report.error, &report.agent_version, report.trust) {
-        (Some(error), ..) => format!(" at {} ({})", error.stage.map_or(String::new(), |stage| stage.to_string()), error.code.name()),
+        (Some(error), ..) => {
+            format!(" at {} ({})", error.stage.map_or(String::new(), |stage| stage.to_string()), error.code.name())
+        }
         _ if *outcome == Outcome::Planned => String::new(),
         (None, Some(version), Some(trust)) => format!(" in {seconds:.1} s (Salt {version}, {trust})"),
         _ => format!(" in {seconds:.1} s"),

@@ -64,7 +64,9 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
     match &cli.command {
         None => machines::enrol_or_remove(cli, terminal).await,
         Some(Command::Recover(named)) => machines::recover(named, &cli.common, terminal).await,
-        Some(Command::Agent(command)) => until_interrupted(terminal, agents::run(command, &*context(&MachineArgs::default())?, terminal)).await,
+        Some(Command::Agent(command)) => {
+            until_interrupted(terminal, agents::run(command, &*context(&MachineArgs::default())?, terminal)).await
+        }
         Some(Command::Config(ConfigCommand::Show { profile, names, machine })) => {
             show::plans(&*context(machine)?, profile, names, terminal).map(|()| None)
         }
@@ -86,7 +88,8 @@ async fn until_interrupted(terminal: &Terminal, work: impl Future<Output = Resul
 /// The first signal has the work undone. A second Ctrl-C leaves that to the journal.
 fn watch_signals(terminal: Arc<Terminal>) {
     let [mut interrupt, mut terminate, mut hangup] =
-        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(|kind| signal(kind).expect("a signal that can be caught"));
+        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()]
+            .map(|kind| signal(kind).expect("a signal that can be caught"));
     let hangup_counts = std::io::IsTerminal::is_terminal(&std::io::stderr());
     tokio::spawn(async move {
         tokio::select! {
@@ -97,7 +100,10 @@ fn watch_signals(terminal: Arc<Terminal>) {
         }
         terminal.cancel.cancel();
         // `timeout` and some shells deliver one signal twice.
-        let _ = tokio::time::timeout(std::time::Duration::from_millis(300), async { while interrupt.recv().await.is_some() {} }).await;
+        let _ = tokio::time::timeout(std::time::Duration::from_millis(300), async {
+            while interrupt.recv().await.is_some() {}
+        })
+        .await;
         interrupt.recv().await;
         terminal.show_bars(false);
         terminal.say("warning", Style::new().yellow(), None, "stopped before all was undone; run `provision recover`");

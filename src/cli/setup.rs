@@ -30,14 +30,23 @@ fn folder(given: Option<&Path>, for_root: &str, variable: &str, in_home: &str) -
 }
 
 fn absolute(path: &Path) -> Result<PathBuf> {
-    std::path::absolute(path).map(|path| path.components().collect()).or_fail(Code::Usage, || format!("{path:?} is not a path"))
+    std::path::absolute(path)
+        .map(|path| path.components().collect())
+        .or_fail(Code::Usage, || format!("{path:?} is not a path"))
 }
 
-pub fn context(common: &CommonArgs, machine: &MachineArgs, options: Options, terminal: &Arc<Terminal>) -> Result<Arc<Context>> {
+pub fn context(
+    common: &CommonArgs,
+    machine: &MachineArgs,
+    options: Options,
+    terminal: &Arc<Terminal>,
+) -> Result<Arc<Context>> {
     let settings_folder = folder(common.settings.as_deref(), "/etc", "XDG_CONFIG_HOME", ".config")?;
     if common.settings.is_some() && !settings_folder.is_dir() {
         let message = format!("the settings folder {} does not exist", settings_folder.display());
-        return Err(Error::new(Code::Settings, message).hint("--settings names the folder that holds providers/ and profiles/"));
+        return Err(
+            Error::new(Code::Settings, message).hint("--settings names the folder that holds providers/ and profiles/")
+        );
     }
     let settings = Settings::load(&settings_folder)?;
     let overrides = overrides(common, machine)?;
@@ -48,7 +57,11 @@ pub fn context(common: &CommonArgs, machine: &MachineArgs, options: Options, ter
         Target { destination, settings, known: Default::default(), moved: false, wait: Duration::ZERO }
     });
     Ok(Arc::new(Context {
-        location: Location { config_dir: absolute(&common.config_dir)?, python: settings.master_python(&overrides)?, remote },
+        location: Location {
+            config_dir: absolute(&common.config_dir)?,
+            python: settings.master_python(&overrides)?,
+            remote,
+        },
         settings,
         overrides,
         options,
@@ -97,7 +110,9 @@ pub fn ids(names: &[String]) -> Result<Vec<MinionId>> {
             let message = format!("a NAME is a minion id, and can't name a user as well as {address:?}");
             return Err(Error::new(Code::BadId, message).hint("give the address with --host USER@HOST"));
         }
-        name.parse().map_err(|why: String| Error::new(Code::BadId, why).hint("a NAME is one minion id; an address goes in --host"))
+        name.parse().map_err(|why: String| {
+            Error::new(Code::BadId, why).hint("a NAME is one minion id; an address goes in --host")
+        })
     };
     Ok(names.iter().map(parse).collect::<Result<indexmap::IndexSet<_>>>()?.into_iter().collect())
 }

@@ -47,9 +47,12 @@ fn describe(plan: &Plan) -> Value {
 fn masked(value: &Value) -> Value {
     let is_secret = |key: &str| SECRET_WORDS.iter().any(|word| key.to_lowercase().contains(word));
     match value {
-        Value::Object(entries) => {
-            entries.iter().map(|(key, value)| (key.clone(), if is_secret(key) && !value.is_boolean() { "********".into() } else { masked(value) })).collect()
-        }
+        Value::Object(entries) => entries
+            .iter()
+            .map(|(key, value)| {
+                (key.clone(), if is_secret(key) && !value.is_boolean() { "********".into() } else { masked(value) })
+            })
+            .collect(),
         Value::Array(items) => items.iter().map(masked).collect(),
         other => other.clone(),
     }

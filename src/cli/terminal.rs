@@ -31,7 +31,9 @@ pub struct Terminal {
 
 /// Text from a machine or a file must not move the cursor, recolour or reorder what is shown.
 pub fn harmless(text: &str) -> String {
-    let steers = |c: char| c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let steers = |c: char| {
+        c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
     text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
@@ -74,7 +76,8 @@ impl Terminal {
     }
 
     pub fn prompter(self: &Arc<Self>) -> Option<Arc<dyn Prompter>> {
-        (std::io::stdin().is_terminal() && std::io::stderr().is_terminal()).then(|| Arc::new(TtyPrompter::new(self.clone())) as _)
+        (std::io::stdin().is_terminal() && std::io::stderr().is_terminal())
+            .then(|| Arc::new(TtyPrompter::new(self.clone())) as _)
     }
 
     pub fn show_bars(&self, visible: bool) {
@@ -121,9 +124,12 @@ impl Terminal {
     }
 
     pub fn print_table(&self, header: &[&str], rows: &[Vec<String>]) {
-        let mut rows: Vec<Vec<String>> = rows.iter().map(|row| row.iter().map(|cell| harmless(cell)).collect()).collect();
+        let mut rows: Vec<Vec<String>> =
+            rows.iter().map(|row| row.iter().map(|cell| harmless(cell)).collect()).collect();
         rows.insert(0, header.iter().map(|&title| title.to_owned()).collect());
-        let widths: Vec<usize> = (0..header.len()).map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)).collect();
+        let widths: Vec<usize> = (0..header.len())
+            .map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0))
+            .collect();
         for row in &rows {
             let cells: Vec<String> = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
             self.out(cells.join("  ").trim_end());
@@ -141,7 +147,9 @@ impl Terminal {
         for line in &error.log {
             self.err(&format!("  | {}", harmless(line)));
         }
-        for (label, text) in error.hint.iter().map(|hint| ("hint:", hint)).chain(left.iter().map(|left| ("left:", left))) {
+        for (label, text) in
+            error.hint.iter().map(|hint| ("hint:", hint)).chain(left.iter().map(|left| ("left:", left)))
+        {
             self.err(&format!("  {} {}", style(label).cyan().for_stderr(), harmless(text)));
         }
     }
@@ -152,7 +160,11 @@ impl Terminal {
 
     fn bar(&self, screen: &MultiProgress, machine: Option<&MinionId>) -> ProgressBar {
         let new_bar = || {
-            let bar = screen.add(ProgressBar::no_length().with_style(bar_style("")).with_prefix(machine.map_or("agent", MinionId::as_str).to_owned()));
+            let bar = screen.add(
+                ProgressBar::no_length()
+                    .with_style(bar_style(""))
+                    .with_prefix(machine.map_or("agent", MinionId::as_str).to_owned()),
+            );
             bar.enable_steady_tick(Duration::from_millis(120));
             bar
         };
@@ -187,7 +199,9 @@ impl Observer for Terminal {
             (Event::Stage(stage), None) => self.progress_line(machine, &format!("{stage}: {}", doing(stage))),
             (Event::Transfer { verb, done, total }, Some(screen)) => {
                 let bar = self.bar(screen, machine);
-                bar.set_style(bar_style("{spinner} {prefix:.bold}  {msg} [{wide_bar}] {bytes}/{total_bytes} {elapsed}"));
+                bar.set_style(bar_style(
+                    "{spinner} {prefix:.bold}  {msg} [{wide_bar}] {bytes}/{total_bytes} {elapsed}",
+                ));
                 bar.set_message(verb);
                 bar.set_length(total.max(done));
                 bar.set_position(done);

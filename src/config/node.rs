@@ -11,7 +11,11 @@ use crate::error::{Code, Error};
 #[derive(Debug, Clone)]
 pub enum Origin {
     /// `base` is the folder against which the file's relative paths are read.
-    File { path: Arc<Path>, line: usize, base: Arc<Path> },
+    File {
+        path: Arc<Path>,
+        line: usize,
+        base: Arc<Path>,
+    },
     Flag(&'static str),
     BuiltIn,
 }

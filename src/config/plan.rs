@@ -159,9 +159,12 @@ impl SshSettings {
 impl AgentSettings {
     pub(super) fn read(node: &Node) -> Result<Self> {
         // Of a file and a version, the one set in the later layer counts; merging keeps that one last.
-        let last = node.at("agent").and_then(Node::table).into_iter().flatten().rfind(|(key, _)| {
-            ["file", "version"].contains(&key.as_str())
-        });
+        let last = node
+            .at("agent")
+            .and_then(Node::table)
+            .into_iter()
+            .flatten()
+            .rfind(|(key, _)| ["file", "version"].contains(&key.as_str()));
         let choice = match last.map(|(key, _)| key.as_str()) {
             Some("file") => node.get("agent.file")?.map(AgentChoice::File),
             _ => node.get("agent.version")?.map(AgentChoice::Version),

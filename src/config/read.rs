@@ -34,7 +34,10 @@ impl Node {
         for (key, node) in table {
             let dotted = join(path, key);
             if key.contains('.') {
-                return Err(node.origin.error(format!("unknown key \"{key}\"")).hint("write a dotted key without quotes"));
+                return Err(node
+                    .origin
+                    .error(format!("unknown key \"{key}\""))
+                    .hint("write a dotted key without quotes"));
             } else if valid.contains(&dotted.as_str()) {
                 continue;
             } else if valid.iter().any(|known| known.strip_prefix(&dotted).is_some_and(|rest| rest.starts_with('.'))) {

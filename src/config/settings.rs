@@ -73,7 +73,8 @@ impl Settings {
 
         let path = folder.join("provision.toml");
         let defaults = if path.symlink_metadata().is_ok() { read_versioned(&path, folder)? } else { Node::empty() };
-        let general: Vec<&str> = KEYS.iter().copied().filter(|key| !["provider", "extends", "driver"].contains(key)).collect();
+        let general: Vec<&str> =
+            KEYS.iter().copied().filter(|key| !["provider", "extends", "driver"].contains(key)).collect();
         defaults.check_keys(&general)?;
         Ok(Self { folder: folder.to_owned(), defaults, providers, profiles })
     }
@@ -136,7 +137,11 @@ impl Settings {
                 let names = || all.keys().map(String::as_str);
                 let hint = match nearest(&name, names()) {
                     Some(known) => format!("did you mean `{known}`?"),
-                    None => format!("{} has these {kind}s: {}", self.folder.display(), names().collect::<Vec<_>>().join(", ")),
+                    None => format!(
+                        "{} has these {kind}s: {}",
+                        self.folder.display(),
+                        names().collect::<Vec<_>>().join(", ")
+                    ),
                 };
                 return Err(fail(format!("there is no {kind} `{name}`")).hint(hint));
             };
@@ -156,7 +161,9 @@ fn require(node: &Node, key: &str, entry: &Node, what: &str) -> Result<String> {
     }
     for wanted in [key, "extends"] {
         let keys = node.table().into_iter().flat_map(|table| table.keys().map(String::as_str));
-        if let Some((typed, node)) = nearest(wanted, keys.filter(|key| !KEYS.contains(key))).and_then(|typed| Some((typed, node.at(typed)?))) {
+        if let Some((typed, node)) =
+            nearest(wanted, keys.filter(|key| !KEYS.contains(key))).and_then(|typed| Some((typed, node.at(typed)?)))
+        {
             return Err(node.origin.error(format!("unknown key `{typed}`")).hint(format!("did you mean `{wanted}`?")));
         }
     }
@@ -168,7 +175,10 @@ fn read_versioned(path: &Path, base: &Path) -> Result<Node> {
     let mut node = read_file(path, base)?;
     if let Some(format) = node.at("format").filter(|format| format.table().is_none()) {
         if node.get("format")? != Some(FORMAT) {
-            return Err(format.origin.error(format!("this release reads format {FORMAT} only")).hint("upgrade provision"));
+            return Err(format
+                .origin
+                .error(format!("this release reads format {FORMAT} only"))
+                .hint("upgrade provision"));
         }
         if let Value::Table(table) = &mut node.value {
             table.shift_remove("format");
@@ -195,12 +205,16 @@ fn read_named(base: &Path, kind: &str) -> Result<Table> {
     for path in paths {
         for (name, node) in read_versioned(&path, base)?.table().into_iter().flatten() {
             if node.table().is_none() {
-                return Err(node.origin.error(format!("`{name}` {}", must_be("a table", node))).hint(format!(
-                    "each of the {kind} starts with its name in brackets, such as [web]"
-                )));
+                return Err(node
+                    .origin
+                    .error(format!("`{name}` {}", must_be("a table", node)))
+                    .hint(format!("each of the {kind} starts with its name in brackets, such as [web]")));
             }
             if let Some(first) = named.insert(name.clone(), node.clone()) {
-                return Err(node.origin.error(format!("`{name}` is already defined at {}", first.origin)).hint("rename one"));
+                return Err(node
+                    .origin
+                    .error(format!("`{name}` is already defined at {}", first.origin))
+                    .hint("rename one"));
             }
         }
     }

@@ -98,7 +98,9 @@ fn a_mistake_names_file_line_and_the_nearest_key() {
 
 #[test]
 fn a_mistake_beside_a_secret_does_not_quote_it() {
-    for body in ["ssh.password = \"hunter2", "ssh.password = hunter2", "ssh.pasword = 'hunter2'", "ssh.password = ['hunter2']"] {
+    for body in
+        ["ssh.password = \"hunter2", "ssh.password = hunter2", "ssh.pasword = 'hunter2'", "ssh.password = ['hunter2']"]
+    {
         assert!(!complaint(body).contains("hunter2"), "{body}");
     }
 }

@@ -88,7 +88,8 @@ pub fn read_assignment(assignment: &str) -> Result<Node> {
     let (key, text) = assignment.split_once('=').ok_or_else(malformed)?;
     let path = key_path(key).ok_or_else(malformed)?;
 
-    let parsed = DeValue::parse(text).ok().and_then(|value| convert(value.get_ref(), origin.clone(), &|_| origin.clone()).ok());
+    let parsed =
+        DeValue::parse(text).ok().and_then(|value| convert(value.get_ref(), origin.clone(), &|_| origin.clone()).ok());
     let value = match parsed.map(|node| node.value) {
         Some(Value::Integer(number)) if number.to_string() != text => Value::Text(text.to_owned()),
         Some(Value::Float(number)) if format!("{number:?}") != text => Value::Text(text.to_owned()),

@@ -22,7 +22,8 @@ impl Run<'_> {
             return Ok(Some(target));
         }
         if goal != Goal::Enrol {
-            return Err(Error::new(Code::Provider, "the machine no longer exists").hint(format!("`provision -d {}` revokes its key", self.plan.id)));
+            return Err(Error::new(Code::Provider, "the machine no longer exists")
+                .hint(format!("`provision -d {}` revokes its key", self.plan.id)));
         }
 
         let (provider, name) = (self.provider().await?, self.plan.id.as_str());
@@ -48,7 +49,9 @@ impl Run<'_> {
         (self.journal.record.instance, self.journal.record.created) = (Some(instance.clone()), true);
         self.context.store.save_journal(&self.journal)?;
         let access = provider.reach(&instance).await?;
-        let access = access.ok_or_else(|| Error::new(Code::Provider, format!("the new machine {} vanished", instance.id)).hint("try again"))?;
+        let access = access.ok_or_else(|| {
+            Error::new(Code::Provider, format!("the new machine {} vanished", instance.id)).hint("try again")
+        })?;
         Ok(Some(target::target(self.plan, access, None, true)))
     }
 
@@ -58,10 +61,18 @@ impl Run<'_> {
         let recorded = self.recorded.clone();
         if let Some(Record { instance: Some(instance), login, created, driver, provider: made_by, .. }) = recorded {
             if created && (driver != self.plan.driver.name() || made_by != self.plan.provider) {
-                return Err(Error::new(Code::IdTaken, format!("this id is the machine {} that `{made_by}` created", instance.id))
-                    .hint(format!("use a profile of that provider, or destroy it first with `provision -d {}`", self.plan.id)));
+                return Err(Error::new(
+                    Code::IdTaken,
+                    format!("this id is the machine {} that `{made_by}` created", instance.id),
+                )
+                .hint(format!(
+                    "use a profile of that provider, or destroy it first with `provision -d {}`",
+                    self.plan.id
+                )));
             }
-            if driver == self.plan.driver.name() && let Some(access) = provider.reach(&instance).await? {
+            if driver == self.plan.driver.name()
+                && let Some(access) = provider.reach(&instance).await?
+            {
                 return Ok(Some(self.found(instance, created, access, login.as_ref())));
             }
         }
@@ -69,7 +80,13 @@ impl Run<'_> {
         Ok(provider.reach(&instance).await?.map(|access| self.found(instance, false, access, None)))
     }
 
-    fn found(&mut self, instance: Instance, created: bool, access: Access, login: Option<&crate::journal::Login>) -> Target {
+    fn found(
+        &mut self,
+        instance: Instance,
+        created: bool,
+        access: Access,
+        login: Option<&crate::journal::Login>,
+    ) -> Target {
         (self.journal.record.instance, self.journal.record.created) = (Some(instance), created);
         target::target(self.plan, access, login, false)
     }

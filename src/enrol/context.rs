@@ -57,8 +57,11 @@ impl Context {
             return self.settings.plan(&record.profile, record.id.clone(), &with_provider.beneath(&overrides));
         }
         if record.has_provider_address() {
-            return Err(Error::new(Code::Settings, format!("it was made with the profile `{}`, which is not in the settings", record.profile))
-                .hint("restore that profile, or name its folder with --settings"));
+            return Err(Error::new(
+                Code::Settings,
+                format!("it was made with the profile `{}`, which is not in the settings", record.profile),
+            )
+            .hint("restore that profile, or name its folder with --settings"));
         }
         self.settings.plain_plan(record.id.clone(), &overrides)
     }

@@ -59,7 +59,8 @@ impl Run<'_> {
         let (own_key, answer) = self.own_key(facts, &keys, master).await?;
         if own_key.is_none() {
             if goal != Goal::Enrol {
-                return Err(Error::new(Code::IdTaken, "the machine does not hold this id's accepted key").hint("enrol it with -p PROFILE"));
+                return Err(Error::new(Code::IdTaken, "the machine does not hold this id's accepted key")
+                    .hint("enrol it with -p PROFILE"));
             }
             standing::check_id_is_free(&keys, options)?;
             standing::check_machine_is_free(standing::other_identity(&self.plan.id, identity, &keys, master), options)?;
@@ -68,7 +69,8 @@ impl Run<'_> {
         let enrolled = own_key.is_some();
         let config = if goal == Goal::Enrol { Some(self.minion_config(facts, master, enrolled)?) } else { None };
         let config = config.filter(|config| !enrolled || !differences(config, facts).is_empty());
-        let has_salt_files = identity.has_foreign_config || (!enrolled && (identity.has_private_key || identity.configured_id.is_some()));
+        let has_salt_files = identity.has_foreign_config
+            || (!enrolled && (identity.has_private_key || identity.configured_id.is_some()));
         let work = Work {
             outcome: if enrolled { Outcome::Updated } else { Outcome::Enrolled },
             agent: self.new_agent(facts, &master.version, enrolled, goal).await?,
@@ -80,9 +82,16 @@ impl Run<'_> {
         };
 
         let changes = changes(&work, facts, answer);
-        let version = work.agent.as_ref().map(NewAgent::version).or(facts.installed.as_ref().and_then(|salt| salt.version.as_ref()));
+        let version = work
+            .agent
+            .as_ref()
+            .map(NewAgent::version)
+            .or(facts.installed.as_ref().and_then(|salt| salt.version.as_ref()));
         if let Some(version) = version.filter(|version| version.is_newer_than(&master.version)) {
-            let risk = format!("the agent, Salt {version}, is newer than the master, {}; Salt does not support that", master.version);
+            let risk = format!(
+                "the agent, Salt {version}, is newer than the master, {}; Salt does not support that",
+                master.version
+            );
             self.events.once(Event::Warning, risk);
         }
         (self.report.trust, self.report.agent_version) = (Some(master.trust()), version.cloned());
@@ -99,23 +108,36 @@ impl Run<'_> {
 
     pub fn record_minion(&mut self, public_key: &PublicPem, trust: Trust) {
         self.report.fingerprint = Some(public_key.fingerprint());
-        self.journal.record.minion = Some(Minion { public_key: public_key.clone(), trust, agent_version: self.report.agent_version.clone() });
+        self.journal.record.minion =
+            Some(Minion { public_key: public_key.clone(), trust, agent_version: self.report.agent_version.clone() });
     }
 
     /// The accepted key, if this machine is its holder as far as a job through the master can tell.
-    async fn own_key(&mut self, facts: &Facts, keys: &Keys, master: &MasterFacts) -> Result<(Option<PublicPem>, Answer)> {
+    async fn own_key(
+        &mut self,
+        facts: &Facts,
+        keys: &Keys,
+        master: &MasterFacts,
+    ) -> Result<(Option<PublicPem>, Answer)> {
         let Some(key) = standing::claimed_key(&self.plan.id, &facts.identity, keys, master) else {
             return Ok((None, Answer::Silent));
         };
-        let host_key = |record: &crate::journal::Record| record.login.as_ref().and_then(|login| login.host_keys.machine.clone());
-        let ours = self.recorded.as_ref().filter(|record| record.minion.as_ref().is_some_and(|minion| minion.public_key == *key));
+        let host_key =
+            |record: &crate::journal::Record| record.login.as_ref().and_then(|login| login.host_keys.machine.clone());
+        let ours = self
+            .recorded
+            .as_ref()
+            .filter(|record| record.minion.as_ref().is_some_and(|minion| minion.public_key == *key));
         let on_record = ours.map(|record| host_key(record) == host_key(&self.journal.record));
         let familiar = on_record == Some(true);
 
-        let answer = if familiar && !facts.service.running { Answer::Silent } else { self.who_answers(familiar).await? };
+        let answer =
+            if familiar && !facts.service.running { Answer::Silent } else { self.who_answers(familiar).await? };
         let refusal = match answer {
             Answer::Elsewhere => "another machine answers to this id; this one only has a copy of its key",
-            Answer::Silent if on_record == Some(false) => "this id's key is on record for another machine; this one has a copy of it",
+            Answer::Silent if on_record == Some(false) => {
+                "this id's key is on record for another machine; this one has a copy of it"
+            }
             _ => return Ok((Some(key.clone()), answer)),
         };
         if self.context.options.replace { Ok((None, answer)) } else { Err(standing::id_taken(refusal)) }
@@ -131,17 +153,32 @@ impl Run<'_> {
             return_port: master.return_port,
             transport: &master.transport,
         };
-        MinionConfig::new(self.plan, &link, facts, enrolled && !(self.context.options.takeover && facts.identity.has_foreign_config))
+        MinionConfig::new(
+            self.plan,
+            &link,
+            facts,
+            enrolled && !(self.context.options.takeover && facts.identity.has_foreign_config),
+        )
     }
 
-    async fn new_agent(&self, facts: &Facts, masters: &Version, enrolled: bool, goal: Goal) -> Result<Option<NewAgent>> {
+    async fn new_agent(
+        &self,
+        facts: &Facts,
+        masters: &Version,
+        enrolled: bool,
+        goal: Goal,
+    ) -> Result<Option<NewAgent>> {
         let settings = &self.plan.agent;
         let by_default = settings.choice == AgentChoice::MastersVersion;
         if facts.packaged {
             let packaged = |message: &str, hint: &str| Err(Error::new(Code::UnsupportedMachine, message).hint(hint));
             return match &facts.installed {
-                None => packaged("a package owns /opt/saltstack/salt, but has no minion", "install the salt-minion package"),
-                Some(_) if goal == Goal::Upgrade => packaged("its Salt comes from a package", "upgrade it with the package manager"),
+                None => {
+                    packaged("a package owns /opt/saltstack/salt, but has no minion", "install the salt-minion package")
+                }
+                Some(_) if goal == Goal::Upgrade => {
+                    packaged("its Salt comes from a package", "upgrade it with the package manager")
+                }
                 Some(_) => {
                     if !by_default && goal == Goal::Enrol {
                         self.events.warn("its Salt comes from a package, which is used instead of the agent asked for");
@@ -171,7 +208,8 @@ impl Run<'_> {
             }
         };
         let is_there = installed.is_some_and(|salt| {
-            let pinned = settings.sha256.is_empty() || salt.sha256.as_ref().is_some_and(|digest| settings.sha256.contains(digest));
+            let pinned = settings.sha256.is_empty()
+                || salt.sha256.as_ref().is_some_and(|digest| settings.sha256.contains(digest));
             pinned && salt.version == Some(version.upstream())
         });
         Ok((!is_there).then_some(NewAgent::Release(version)))

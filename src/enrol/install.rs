@@ -21,7 +21,9 @@ impl Run<'_> {
         let agents = &self.context.agents;
         let agent = match &work.agent {
             Some(NewAgent::Cached(agent)) => Some(*agent.clone()),
-            Some(NewAgent::Release(version)) => Some(agents.release(&self.plan.agent, version, facts.arch()?, &self.events).await?),
+            Some(NewAgent::Release(version)) => {
+                Some(agents.release(&self.plan.agent, version, facts.arch()?, &self.events).await?)
+            }
             None => None,
         };
         let mut upload = None;
@@ -50,7 +52,8 @@ impl Run<'_> {
         self.enter(Stage::Preflight).await?;
         let events = self.events.clone();
         let masters = work.config.as_ref().map_or(&[][..], |config| &config.masters);
-        self.report.agent_version = self.machine().preflight(masters, &events).await?.or(self.report.agent_version.take());
+        self.report.agent_version =
+            self.machine().preflight(masters, &events).await?.or(self.report.agent_version.take());
         if work.key_in_doubt && !self.machine().holds_its_key().await? {
             return Err(standing::id_taken("the machine has this id's public key, but not its private key")
                 .hint("remove /etc/salt/pki/minion on the machine, then choose another id or add --replace"));
@@ -60,7 +63,13 @@ impl Run<'_> {
 
     pub async fn configure(&mut self, facts: &Facts, work: &Work, key: Option<&KeyPair>) -> Result<()> {
         self.enter(Stage::Configure).await?;
-        let files = Files { id: &self.plan.id, take_over: work.take_over, new_agent: work.agent.is_some(), key, config: work.config.as_ref() };
+        let files = Files {
+            id: &self.plan.id,
+            take_over: work.take_over,
+            new_agent: work.agent.is_some(),
+            key,
+            config: work.config.as_ref(),
+        };
         let events = self.events.clone();
         self.machine().configure(&files, facts, &events).await
     }

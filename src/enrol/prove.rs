@@ -19,7 +19,8 @@ const RUNNING_MINION_TIMEOUT: Duration = Duration::from_secs(20);
 const TWIN_TIMEOUT: Duration = Duration::from_secs(3);
 const DIAGNOSIS_INTERVAL: Duration = Duration::from_secs(2);
 /// What a minion logs when it refuses its master, in lower case.
-const REFUSALS: [&str; 3] = ["signature verification failed", "the master key has changed", "public key did not authenticate"];
+const REFUSALS: [&str; 3] =
+    ["signature verification failed", "the master key has changed", "public key did not authenticate"];
 
 /// Who read the nonce back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,7 +43,15 @@ struct Challenge<'a> {
 
 impl<'a> Challenge<'a> {
     fn new(master: &'a Master, id: &'a MinionId, nonce: Option<&'a Nonce>, watch: Watch, first: Duration) -> Self {
-        Self { master, id, nonce, watch, jobs: Vec::new(), due: Instant::now() + first, interval: Duration::from_secs(1) }
+        Self {
+            master,
+            id,
+            nonce,
+            watch,
+            jobs: Vec::new(),
+            due: Instant::now() + first,
+            interval: Duration::from_secs(1),
+        }
     }
 
     /// Whether the next answer is the right one; `None` if there is none by `until`.
@@ -51,7 +60,9 @@ impl<'a> Challenge<'a> {
             match timeout_at(until.min(self.due), self.watch.next()).await.ok().transpose()? {
                 Some(News::Started) => (self.due, self.interval) = (Instant::now(), Duration::from_secs(1)),
                 Some(News::Returned { job, value }) if self.jobs.contains(&job) => {
-                    return Ok(Some(value == self.nonce.map_or(Value::Bool(true), |nonce| nonce.value.as_str().into())));
+                    return Ok(Some(
+                        value == self.nonce.map_or(Value::Bool(true), |nonce| nonce.value.as_str().into()),
+                    ));
                 }
                 Some(News::Returned { .. }) => {}
                 None if Instant::now() >= until => return Ok(None),
@@ -93,14 +104,17 @@ impl Run<'_> {
         let nonce = if work.keys_before.accepted.is_some() { Some(self.machine().leave_nonce().await?) } else { None };
         let (master, limit) = (self.context.master().await?, self.plan.answer_timeout);
         // The start event usually comes first, and brings the job forward.
-        let mut challenge = Challenge::new(master, &self.plan.id, nonce.as_ref(), watch, Duration::from_secs(6).min(limit / 2));
+        let mut challenge =
+            Challenge::new(master, &self.plan.id, nonce.as_ref(), watch, Duration::from_secs(6).min(limit / 2));
         let deadline = Instant::now() + limit;
         let mut was_running = true;
         loop {
             let pause = deadline.min(Instant::now() + DIAGNOSIS_INTERVAL);
             match challenge.next_answer(pause).await? {
                 Some(true) => break,
-                Some(false) if work.kept_key.is_some() => return Err(standing::id_taken("another machine answers to this id")),
+                Some(false) if work.kept_key.is_some() => {
+                    return Err(standing::id_taken("another machine answers to this id"));
+                }
                 // The replaced minion may answer until the master rotates its key.
                 Some(false) if Instant::now() < deadline => continue,
                 _ => sleep_until(pause).await,
@@ -123,7 +137,8 @@ fn verdict(diagnosis: Diagnosis, was_running: bool, out_of_time: Option<Duration
         Error::new(Code::MasterNotTrusted, "the minion refused the master that it reached: its key or signature is not our master's")
             .hint("check that minion.master leads to this master, and that the master was restarted after any change to its keys")
     } else if !diagnosis.running && !was_running {
-        Error::new(Code::NoAnswer, "the minion stopped soon after it started").hint("see its log; --keep-on-failure leaves its files for a look")
+        Error::new(Code::NoAnswer, "the minion stopped soon after it started")
+            .hint("see its log; --keep-on-failure leaves its files for a look")
     } else {
         Error::new(Code::NoAnswer, format!("the minion did not answer within {}", humantime::format_duration(out_of_time?)))
             .hint("see its log, and check that nothing filters the master's ports; a slow machine needs a longer answer_timeout")

@@ -14,7 +14,8 @@ use crate::model::{Keys, Outcome, Stage};
 /// What `remove` will do, from the record alone.
 pub fn describe_removal(context: &Context, plan: &Plan, record: Option<&Record>) -> Vec<String> {
     let mut steps = vec!["revoke its key".to_owned()];
-    let host = plan.host.as_ref().map(|host| &host.host).or(record.and_then(|record| Some(&record.login.as_ref()?.host)));
+    let host =
+        plan.host.as_ref().map(|host| &host.host).or(record.and_then(|record| Some(&record.login.as_ref()?.host)));
     let what = if context.options.purge { "the minion and the agent" } else { "the minion" };
     match (record, host) {
         (Some(Record { created: true, instance: Some(instance), provider, .. }), _) => {
@@ -106,7 +107,8 @@ impl Run<'_> {
         let (master, id) = (self.context.master().await?, &self.plan.id);
         let keys = master.keys(id).await?;
         if !master.swap_keys(id, &Keys::default(), &[keys.accepted.as_ref()]).await? {
-            return Err(Error::new(Code::Busy, "somebody else changed this id's key just now").hint("run the same command again"));
+            return Err(Error::new(Code::Busy, "somebody else changed this id's key just now")
+                .hint("run the same command again"));
         }
         master.forget(id).await?;
         // Also if the key had gone already: deleting its file does not cut a minion off.
@@ -116,7 +118,8 @@ impl Run<'_> {
     async fn uninstall(&mut self, purge: bool) -> Result<()> {
         self.recorded = Some(self.journal.record.clone()).filter(|record| record.login.is_some());
         if self.recorded.is_none() && self.plan.host.is_none() {
-            self.events.note("there is no record of its machine; to take the minion off it too, run this again with --host");
+            self.events
+                .note("there is no record of its machine; to take the minion off it too, run this again with --host");
             return Ok(());
         }
         let Some(target) = self.locate().await? else { return Ok(()) };
@@ -125,7 +128,10 @@ impl Run<'_> {
 
         self.announce(Stage::Remove);
         let (master, id) = (self.context.master().await?, &self.plan.id);
-        let ours = Keys { accepted: self.journal.record.minion.as_ref().map(|minion| minion.public_key.clone()), ..Keys::default() };
+        let ours = Keys {
+            accepted: self.journal.record.minion.as_ref().map(|minion| minion.public_key.clone()),
+            ..Keys::default()
+        };
         if let Some(other) = standing::other_identity(id, &facts.identity, &ours, &master.facts) {
             return Err(Error::new(Code::MachineTaken, format!("it is now {other}")));
         }

@@ -6,7 +6,7 @@ use super::context::Context;
 use super::report::Report;
 use super::run::Run;
 use super::target;
-use crate::bootstrap::Machine;
+use crate::bootstrap::{Machine, Settlement};
 use crate::config::Plan;
 use crate::error::{Code, Error, Result};
 use crate::journal::{Record, Step};
@@ -34,7 +34,9 @@ pub async fn recover(context: &Context, plan: &Plan) -> Report {
     let work = async {
         run.claim_id().await?;
         let Some(journal) = context.store.journal(&plan.id)? else { return Ok(Outcome::Unchanged) };
-        run.report.changes.push(format!("{} the run that was cut short", if journal.proved { "finish" } else { "undo" }));
+        run.report
+            .changes
+            .push(format!("{} the run that was cut short", if journal.proved { "finish" } else { "undo" }));
         if context.options.dry_run {
             return Ok(Outcome::Planned);
         }
@@ -49,10 +51,18 @@ impl Run<'_> {
     pub async fn settle_earlier_run(&mut self) -> Result<()> {
         let Some(journal) = self.context.store.journal(&self.plan.id)? else { return Ok(()) };
         if self.context.options.dry_run {
-            return Err(Error::new(Code::Busy, "an earlier run was cut short, so what is there now may not stay").hint("run `provision recover` first"));
+            return Err(Error::new(Code::Busy, "an earlier run was cut short, so what is there now may not stay")
+                .hint("run `provision recover` first"));
         }
-        self.events.note(format!("{} an earlier run that was cut short", if journal.proved { "finishing" } else { "undoing" }));
-        let plan = if journal.record.profile == self.plan.profile { self.plan.clone() } else { self.context.plan_for(&journal.record)? };
+        self.events.note(format!(
+            "{} an earlier run that was cut short",
+            if journal.proved { "finishing" } else { "undoing" }
+        ));
+        let plan = if journal.record.profile == self.plan.profile {
+            self.plan.clone()
+        } else {
+            self.context.plan_for(&journal.record)?
+        };
         let mut earlier = Run::new(self.context, &plan);
         earlier.journal = journal;
         let settled = earlier.settle().await;
@@ -70,7 +80,9 @@ impl Run<'_> {
     async fn settle(&mut self) -> Result<Remains> {
         self.context.check_master_of(&self.journal.record)?;
         match self.journal.steps.first() {
-            Some(&Step::Remove { purge, destroy }) => self.carry_out_removal(purge, destroy).await.map(|()| Remains::default()),
+            Some(&Step::Remove { purge, destroy }) => {
+                self.carry_out_removal(purge, destroy).await.map(|()| Remains::default())
+            }
             _ if self.journal.proved => self.roll_forward().await.map(|()| Remains::default()),
             _ => Ok(self.roll_back(false).await),
         }
@@ -109,8 +121,7 @@ impl Run<'_> {
         if self.journal.steps.iter().any(replaced) {
             self.context.master().await?.rotate().await?;
         }
-        let run = self.journal.run.clone();
-        self.on_machine(async |machine| machine.commit(&run).await).await?;
+        self.on_machine(Settlement::Commit).await?;
         self.context.store.remove_journal(&self.plan.id)
     }
 
@@ -125,13 +136,16 @@ impl Run<'_> {
             if let Ok(Some(journal)) = self.context.store.journal(&self.plan.id)
                 && journal.run == self.journal.run
             {
-                self.report.left.extend(self.context.store.remove_journal(&self.plan.id).err().map(|error| error.message));
+                self.report
+                    .left
+                    .extend(self.context.store.remove_journal(&self.plan.id).err().map(|error| error.message));
             }
             return error;
         }
         self.announce(Stage::Undo);
         let remains = self.roll_back(self.context.options.keep_on_failure).await;
-        let on_machine = remains.machine.map(|error| format!("changes on the machine, which may include a private key: {error}"));
+        let on_machine =
+            remains.machine.map(|error| format!("changes on the machine, which may include a private key: {error}"));
         for left in remains.elsewhere.into_iter().map(|error| error.message).chain(on_machine) {
             self.report.left.push(format!("{left}; `provision recover` tries again"));
         }
@@ -141,28 +155,38 @@ impl Run<'_> {
     /// Goes through the steps in reverse, and on past errors. With `keep`, only the trust is taken back.
     async fn roll_back(&mut self, keep: bool) -> Remains {
         let mut remains = Remains::default();
-        let (run, steps) = (self.journal.run.clone(), self.journal.steps.clone());
+        let steps = self.journal.steps.clone();
         let doomed = !keep && steps.iter().any(|step| matches!(step, Step::Create { .. }));
         for step in steps.iter().rev() {
             match step {
-                Step::Start => remains.machine = self.on_machine(async |machine| machine.halt(&run).await).await.err(),
+                Step::Start => remains.machine = self.on_machine(Settlement::Halt).await.err(),
                 Step::Preseed { before, ours } => {
                     let taken_back = self.take_back_key(before, ours, steps.contains(&Step::Start)).await;
-                    remains.elsewhere.extend(taken_back.err().map(|error| left("the new key, accepted on the master", error)));
+                    remains
+                        .elsewhere
+                        .extend(taken_back.err().map(|error| left("the new key, accepted on the master", error)));
                 }
-                Step::Install if keep => self.report.left.push("the minion's files on the machine, until the next run or `provision recover`".into()),
+                Step::Install if keep => self
+                    .report
+                    .left
+                    .push("the minion's files on the machine, until the next run or `provision recover`".into()),
                 Step::Install if doomed => remains.machine = None,
                 // A machine that could not be reached a moment ago is not waited for twice.
                 Step::Install if remains.machine.is_some() && self.machine.is_none() => {}
-                Step::Install => remains.machine = self.on_machine(async |machine| machine.undo(&run).await).await.err(),
-                Step::Create { .. } if keep && self.journal.record.created => remains.elsewhere.extend(self.keep_instance().err()),
+                Step::Install => remains.machine = self.on_machine(Settlement::Undo).await.err(),
+                Step::Create { .. } if keep && self.journal.record.created => {
+                    remains.elsewhere.extend(self.keep_instance().err())
+                }
                 Step::Create { attempt } => remains.elsewhere.extend(self.destroy_created(attempt).await.err()),
                 Step::Remove { .. } => {}
             }
         }
         let store = &self.context.store;
-        let done = remains.machine.is_none() && remains.elsewhere.is_empty() && !(keep && steps.contains(&Step::Install));
-        remains.elsewhere.extend(if done { store.remove_journal(&self.plan.id) } else { store.save_journal(&self.journal) }.err());
+        let done =
+            remains.machine.is_none() && remains.elsewhere.is_empty() && !(keep && steps.contains(&Step::Install));
+        remains
+            .elsewhere
+            .extend(if done { store.remove_journal(&self.plan.id) } else { store.save_journal(&self.journal) }.err());
         remains
     }
 
@@ -192,21 +216,25 @@ impl Run<'_> {
         self.context.store.save_record(&Record { minion: None, ..self.journal.record.clone() })?;
         self.journal.steps.retain(|step| !matches!(step, Step::Create { .. }));
         let instance = self.journal.record.instance.as_ref().map_or("", |instance| &instance.id);
-        self.report.left.push(format!("the new machine, whose id is {instance}, until `provision -d {}`", self.plan.id));
+        self.report
+            .left
+            .push(format!("the new machine, whose id is {instance}, until `provision -d {}`", self.plan.id));
         Ok(())
     }
 
-    /// Runs `work` over the open connection, or over a new one if that has broken.
-    async fn on_machine(&mut self, work: impl AsyncFn(&mut Machine) -> Result<()>) -> Result<()> {
+    /// Works over the open connection, or over a new one if that has broken.
+    async fn on_machine(&mut self, how: Settlement) -> Result<()> {
         if let Some(machine) = &mut self.machine {
-            match work(machine).await {
+            match machine.settle(&self.journal.run, how).await {
                 Err(error) if [Code::ConnectionLost, Code::TimedOut].contains(&error.code) => self.machine = None,
                 result => return result,
             }
         }
         let login = self.journal.record.login.as_ref().expect("a machine is changed only after a login");
-        let connection = Connection::open(&target::journalled_target(self.plan, login), &self.context.credentials, &self.events).await?;
-        work(self.machine.insert(Machine::new(connection))).await
+        let connection =
+            Connection::open(&target::journalled_target(self.plan, login), &self.context.credentials, &self.events)
+                .await?;
+        self.machine.insert(Machine::new(connection)).settle(&self.journal.run, how).await
     }
 }
 

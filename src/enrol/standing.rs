@@ -14,13 +14,21 @@ pub fn check_master(master: &MasterFacts, events: &Events) -> Result<()> {
     }
     if !master.accepts_strangers.is_empty() {
         let options = master.accepts_strangers.join(" and ");
-        events.once(Event::Warning, format!("the master has {options} set, so others can claim an id; provision does not need it"));
+        events.once(
+            Event::Warning,
+            format!("the master has {options} set, so others can claim an id; provision does not need it"),
+        );
     }
     Ok(())
 }
 
 /// The accepted key, if the machine has the files of that very minion. Files can be copied, so this proves nothing.
-pub fn claimed_key<'a>(id: &MinionId, machine: &Identity, keys: &'a Keys, master: &MasterFacts) -> Option<&'a PublicPem> {
+pub fn claimed_key<'a>(
+    id: &MinionId,
+    machine: &Identity,
+    keys: &'a Keys,
+    master: &MasterFacts,
+) -> Option<&'a PublicPem> {
     let claims = machine.has_private_key && machine.public_key == keys.accepted && keys.rejected.is_none();
     keys.accepted.as_ref().filter(|_| claims && other_identity(id, machine, keys, master).is_none())
 }
@@ -28,8 +36,10 @@ pub fn claimed_key<'a>(id: &MinionId, machine: &Identity, keys: &'a Keys, master
 /// What the machine is, if it is some other minion.
 pub fn other_identity(id: &MinionId, machine: &Identity, keys: &Keys, master: &MasterFacts) -> Option<String> {
     let has_a_master = machine.signing_key.is_some() || machine.master_key.is_some();
-    let trusts_ours = machine.master_key.as_ref() == Some(&master.public_key) || (machine.signing_key.is_some() && machine.signing_key == master.signing_key);
-    let known_here = machine.public_key.is_some() && [&keys.accepted, &keys.pending, &keys.denied].contains(&&machine.public_key);
+    let trusts_ours = machine.master_key.as_ref() == Some(&master.public_key)
+        || (machine.signing_key.is_some() && machine.signing_key == master.signing_key);
+    let known_here =
+        machine.public_key.is_some() && [&keys.accepted, &keys.pending, &keys.denied].contains(&&machine.public_key);
     // A package starts a minion that guesses an id and never reaches any master. That is no identity.
     let its_id = machine.configured_id.as_ref().or(machine.cached_id.as_ref().filter(|_| has_a_master));
 
@@ -37,13 +47,17 @@ pub fn other_identity(id: &MinionId, machine: &Identity, keys: &Keys, master: &M
     if (has_a_master && !trusts_ours) || waits_for_another {
         let address = machine.foreign_master.as_ref().filter(|address| !address.is_empty());
         let address = address.map_or(String::new(), |address| format!(" ({address})"));
-        return Some(format!("the minion `{}` of another master{address}", its_id.or(machine.cached_id.as_ref()).map_or("?", String::as_str)));
+        return Some(format!(
+            "the minion `{}` of another master{address}",
+            its_id.or(machine.cached_id.as_ref()).map_or("?", String::as_str)
+        ));
     }
     its_id.filter(|its_id| *its_id != id.as_str()).map(|its_id| format!("the minion `{its_id}`"))
 }
 
 pub fn id_taken(why: &str) -> Error {
-    Error::new(Code::IdTaken, why).hint("choose another id, or add --replace to revoke the old key and give the id to this machine")
+    Error::new(Code::IdTaken, why)
+        .hint("choose another id, or add --replace to revoke the old key and give the id to this machine")
 }
 
 pub fn check_id_is_free(keys: &Keys, options: &Options) -> Result<()> {
@@ -57,8 +71,10 @@ pub fn check_id_is_free(keys: &Keys, options: &Options) -> Result<()> {
 
 pub fn check_machine_is_free(other: Option<String>, options: &Options) -> Result<()> {
     match other {
-        Some(other) if !options.takeover => Err(Error::new(Code::MachineTaken, format!("the machine is already {other}"))
-            .hint("check the address, or add --takeover to back up its keys and config and enrol it anew")),
+        Some(other) if !options.takeover => {
+            Err(Error::new(Code::MachineTaken, format!("the machine is already {other}"))
+                .hint("check the address, or add --takeover to back up its keys and config and enrol it anew"))
+        }
         _ => Ok(()),
     }
 }
@@ -82,7 +98,12 @@ mod tests {
     }
 
     fn keyed() -> Identity {
-        Identity { public_key: key("own"), has_private_key: true, cached_id: Some("web.lan".into()), ..Identity::default() }
+        Identity {
+            public_key: key("own"),
+            has_private_key: true,
+            cached_id: Some("web.lan".into()),
+            ..Identity::default()
+        }
     }
 
     #[test]

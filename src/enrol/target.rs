@@ -14,7 +14,9 @@ pub fn target(plan: &Plan, access: Access, recorded: Option<&Login>, just_create
     settings.keys.extend(access.keys);
     let from_provider = access.destination.is_some();
     let mut destination = plan.host.clone().unwrap_or_else(|| match (access.destination, recorded) {
-        (Some(given), _) => Destination { user: settings.user.clone().or(given.user), port: settings.port.or(given.port), ..given },
+        (Some(given), _) => {
+            Destination { user: settings.user.clone().or(given.user), port: settings.port.or(given.port), ..given }
+        }
         (None, Some(login)) => Destination { user: None, host: login.host.clone(), port: None },
         (None, None) => Destination { user: None, host: plan.id.to_string(), port: None },
     });

@@ -17,7 +17,13 @@ pub enum Task {
 }
 
 /// Gives each report to `finished` as its machine ends.
-pub async fn run(context: &Arc<Context>, task: Task, plans: Vec<Plan>, at_once: usize, mut finished: impl FnMut(Report)) {
+pub async fn run(
+    context: &Arc<Context>,
+    task: Task,
+    plans: Vec<Plan>,
+    at_once: usize,
+    mut finished: impl FnMut(Report),
+) {
     // The bridge takes a second to start, which the first SSH logins can share.
     let starting = context.clone();
     tokio::spawn(async move { starting.master().await.is_ok() });

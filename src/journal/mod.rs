@@ -20,13 +20,21 @@ const JOURNAL_FORMAT: u32 = 1;
 #[serde(tag = "step", rename_all = "snake_case")]
 pub enum Step {
     /// A provider was asked for a machine.
-    Create { attempt: Attempt },
+    Create {
+        attempt: Attempt,
+    },
     /// Files and services were changed; the machine has the list.
     Install,
-    Preseed { before: Keys, ours: PublicPem },
+    Preseed {
+        before: Keys,
+        ours: PublicPem,
+    },
     Start,
     /// The whole of a `-d`, which is finished and never undone.
-    Remove { purge: bool, destroy: bool },
+    Remove {
+        purge: bool,
+        destroy: bool,
+    },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

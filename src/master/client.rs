@@ -27,8 +27,15 @@ macro_rules! modules {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("bridge/", $name, ".py")))),*] };
 }
 /// Each may import those before it.
-const MODULES: [(&str, &str); 7] =
-    modules!["bridge_wire", "bridge_config", "bridge_store", "bridge_keys", "bridge_facts", "bridge_bus", "bridge_main"];
+const MODULES: [(&str, &str); 7] = modules![
+    "bridge_wire",
+    "bridge_config",
+    "bridge_store",
+    "bridge_keys",
+    "bridge_facts",
+    "bridge_bus",
+    "bridge_main"
+];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -42,8 +49,14 @@ enum Message {
         value: Value,
         error: Option<Fault>,
     },
-    Started { minion: String },
-    Returned { minion: String, job: String, value: Value },
+    Started {
+        minion: String,
+    },
+    Returned {
+        minion: String,
+        job: String,
+        value: Value,
+    },
 }
 
 #[derive(Debug)]
@@ -86,7 +99,8 @@ impl Client {
                 }
             }
         });
-        let client = Self { requests, listeners: Arc::default(), next_number: AtomicU64::new(0), location: location.clone() };
+        let client =
+            Self { requests, listeners: Arc::default(), next_number: AtomicU64::new(0), location: location.clone() };
         let facts = timeout(PATIENCE, client.await_ready(&mut lines)).await.map_err(|_| silent())??;
         tokio::spawn(dispatch(lines, client.listeners.clone(), events.clone()));
         Ok((client, facts))
@@ -117,7 +131,9 @@ impl Client {
             }
             listeners.replies.insert(number, sender);
         }
-        self.requests.send(json!({"number": number, "do": operation, "with": arguments}).to_string()).map_err(|_| ended())?;
+        self.requests
+            .send(json!({"number": number, "do": operation, "with": arguments}).to_string())
+            .map_err(|_| ended())?;
         let value = timeout(PATIENCE, reply).await.map_err(|_| silent())?.map_err(|_| ended())?;
         serde_json::from_value(value.map_err(|fault| fault.explain(&self.location))?)
             .or_fail(Code::Master, || format!("the master's answer to `{operation}` makes no sense"))
@@ -158,7 +174,8 @@ async fn dispatch(mut lines: BoxStream<'static, String>, listeners: Arc<Mutex<Li
 }
 
 pub fn ended() -> Error {
-    Error::new(Code::ConnectionLost, "the link to the master was lost").hint("run the same command again; -v shows what the master said")
+    Error::new(Code::ConnectionLost, "the link to the master was lost")
+        .hint("run the same command again; -v shows what the master said")
 }
 
 fn silent() -> Error {

@@ -41,4 +41,3 @@ impl Facts {
         (!wildcard).then_some(address)
     }
 }
-

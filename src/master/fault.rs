@@ -16,9 +16,11 @@ impl Fault {
         let Self { code, message } = self;
         let machine = location.remote.as_ref().map_or("this machine", |target| &target.destination.host);
         let (code, message, hint) = match (code.as_str(), &location.python) {
-            ("no_python", Some(python)) => {
-                (Code::NoMaster, format!("master_python, {}, is not a program", python.display()), "correct or remove that setting")
-            }
+            ("no_python", Some(python)) => (
+                Code::NoMaster,
+                format!("master_python, {}, is not a program", python.display()),
+                "correct or remove that setting",
+            ),
             ("no_python", None) => (
                 Code::NoMaster,
                 format!("no Salt master is installed on {machine}"),
@@ -49,8 +51,14 @@ impl Fault {
                 format!("the master is set to sign, but has no {message}"),
                 "restart salt-master, which then makes it",
             ),
-            ("unresponsive", _) => (Code::TimedOut, format!("the master took no job: {message}"), "check its load and its log"),
-            _ => (Code::Master, format!("the master of {location} failed: {message}"), "see whether `salt-key -L` works there"),
+            ("unresponsive", _) => {
+                (Code::TimedOut, format!("the master took no job: {message}"), "check its load and its log")
+            }
+            _ => (
+                Code::Master,
+                format!("the master of {location} failed: {message}"),
+                "see whether `salt-key -L` works there",
+            ),
         };
         Error::new(code, message).hint(hint)
     }

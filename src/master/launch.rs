@@ -59,7 +59,7 @@ pub async fn launch(location: &Location, credentials: &Arc<Credentials>, events:
     let lines = stream::unfold((output, connection), |(mut output, connection)| async move {
         output.line(None).await.map(|line| (line, (output, connection)))
     });
-    Ok(Pipes { input: Box::pin(input), lines: lines.boxed() })
+    Ok(Pipes { input, lines: lines.boxed() })
 }
 
 fn launch_here(script: &str) -> Result<Pipes> {
@@ -71,7 +71,10 @@ fn launch_here(script: &str) -> Result<Pipes> {
         .process_group(0)
         .spawn()
         .or_fail(Code::Master, || "can't start a shell")?;
-    Ok(Pipes { input: Box::pin(child.stdin.take().expect("piped")), lines: lines_of(child.stdout.take().expect("piped")) })
+    Ok(Pipes {
+        input: Box::pin(child.stdin.take().expect("piped")),
+        lines: lines_of(child.stdout.take().expect("piped")),
+    })
 }
 
 fn lines_of(output: impl AsyncRead + Unpin + Send + 'static) -> BoxStream<'static, String> {

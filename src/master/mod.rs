@@ -72,7 +72,8 @@ impl Master {
 
     /// Whether a rotation that this run asked for has yet to happen.
     pub async fn rotation_pending(&self) -> bool {
-        self.rotation_asked.load(Ordering::Relaxed) && self.client.request("rotation_pending", json!({})).await.unwrap_or(true)
+        self.rotation_asked.load(Ordering::Relaxed)
+            && self.client.request("rotation_pending", json!({})).await.unwrap_or(true)
     }
 
     /// An event that can't be fired is worth a warning, but not the undoing of a machine.

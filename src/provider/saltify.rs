@@ -11,7 +11,8 @@ use crate::model::{Attempt, Instance};
 pub struct Saltify;
 
 fn unable(verb: &str) -> Error {
-    Error::new(Code::ProviderRefused, format!("saltify only reaches machines, and can't {verb} them")).hint("use another provider")
+    Error::new(Code::ProviderRefused, format!("saltify only reaches machines, and can't {verb} them"))
+        .hint("use another provider")
 }
 
 #[async_trait]

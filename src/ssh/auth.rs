@@ -35,7 +35,13 @@ pub struct Login<'a> {
 }
 
 /// On success by a typed password, `passwords.login` holds it.
-pub async fn log_in(session: &mut Session, hop: &Hop, scope: &str, credentials: &Credentials, passwords: &mut Passwords) -> Result<()> {
+pub async fn log_in(
+    session: &mut Session,
+    hop: &Hop,
+    scope: &str,
+    credentials: &Credentials,
+    passwords: &mut Passwords,
+) -> Result<()> {
     let mut identities = identities::gather(hop).await;
     let keys = |list: &mut Vec<Identity>| std::mem::take(list).into_iter().map(Box::new).map(Attempt::Key);
     let mut attempts: VecDeque<Attempt> = keys(&mut identities.chosen).collect();
@@ -56,12 +62,16 @@ impl Login<'_> {
         loop {
             match result.take() {
                 Some(AuthResult::Success) => return Ok(()),
-                Some(AuthResult::Failure { remaining_methods, .. }) if !remaining_methods.is_empty() => offered = remaining_methods.to_vec(),
+                Some(AuthResult::Failure { remaining_methods, .. }) if !remaining_methods.is_empty() => {
+                    offered = remaining_methods.to_vec()
+                }
                 _ => {}
             }
             let allowed = |attempt: &Attempt| match attempt {
                 Attempt::Key(_) => offered.contains(&MethodKind::PublicKey),
-                Attempt::Password => offered.contains(&MethodKind::Password) || offered.contains(&MethodKind::KeyboardInteractive),
+                Attempt::Password => {
+                    offered.contains(&MethodKind::Password) || offered.contains(&MethodKind::KeyboardInteractive)
+                }
             };
             // A server that wants two methods offers the second only after the first, so nothing is dropped.
             let next = attempts.iter().position(allowed).filter(|_| !self.session.is_closed());
@@ -91,7 +101,9 @@ impl Login<'_> {
                 let hash = self.rsa_hash(key.algorithm().is_rsa()).await;
                 let agent = self.identities.agent.as_mut()?;
                 return match identity.certificate {
-                    Some(certificate) => answered(self.session.authenticate_certificate_with(user, certificate, hash, agent)).await,
+                    Some(certificate) => {
+                        answered(self.session.authenticate_certificate_with(user, certificate, hash, agent)).await
+                    }
                     None => answered(self.session.authenticate_publickey_with(user, key, hash, agent)).await,
                 };
             }
@@ -115,7 +127,8 @@ impl Login<'_> {
 
     async fn password(&mut self) -> Option<SecretString> {
         if self.passwords.login.is_none() {
-            self.passwords.login = self.credentials.ask_once(&format!("SSH password for {}{}", self.hop.user, self.scope)).await;
+            self.passwords.login =
+                self.credentials.ask_once(&format!("SSH password for {}{}", self.hop.user, self.scope)).await;
         }
         self.tried.extend(self.passwords.login.is_some().then(|| "the password".into()));
         self.passwords.login.clone()
@@ -162,7 +175,8 @@ impl Login<'_> {
     fn refusal(&mut self, offered: &[MethodKind]) -> Error {
         let who = format!("{}@{}", self.hop.user, self.hop.host);
         if offered.is_empty() {
-            return Error::new(Code::Unreachable, format!("{who} closed the connection before the login")).hint("try again");
+            return Error::new(Code::Unreachable, format!("{who} closed the connection before the login"))
+                .hint("try again");
         }
         self.tried.dedup();
         let mut message = match self.tried.as_slice() {

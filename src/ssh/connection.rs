@@ -68,7 +68,13 @@ impl Connection {
         }
     }
 
-    async fn try_open(target: &Target, route: &[Hop], credentials: &Arc<Credentials>, passwords: Passwords, events: &Events) -> Result<Self> {
+    async fn try_open(
+        target: &Target,
+        route: &[Hop],
+        credentials: &Arc<Credentials>,
+        passwords: Passwords,
+        events: &Events,
+    ) -> Result<Self> {
         let machine = route.last().expect("a route ends at the machine");
         let mut connection = Self {
             links: Vec::new(),
@@ -93,7 +99,12 @@ impl Connection {
             // known_hosts is the only way to renew a jump host's key, so there it outranks the record.
             let policy = Policy { moved: policy.moved && !(is_jump && policy.entries.is_empty()), ..policy };
             let mut link = connection.verified_link(&policy, events).await?;
-            events.debug(format!("logging in to {}@{}, host key {}", hop.user, hop.address(), link.presented.key.fingerprint()));
+            events.debug(format!(
+                "logging in to {}@{}, host key {}",
+                hop.user,
+                hop.address(),
+                link.presented.key.fingerprint()
+            ));
 
             if is_jump {
                 // The machine's password is not for the hosts on the way.
@@ -139,7 +150,8 @@ impl Connection {
         match tokio::time::timeout(self.idle_timeout, session.channel_open_session()).await {
             Ok(Ok(channel)) => Ok(channel),
             Ok(Err(russh::Error::ChannelOpenFailure(why))) => {
-                Err(Error::new(Code::Ssh, format!("the SSH server refused a session: {why:?}")).hint("check MaxSessions in its sshd_config"))
+                Err(Error::new(Code::Ssh, format!("the SSH server refused a session: {why:?}"))
+                    .hint("check MaxSessions in its sshd_config"))
             }
             _ => Err(lost()),
         }

@@ -55,7 +55,12 @@ impl Credentials {
     }
 
     /// Decrypts a key once, since its key derivation is slow on purpose.
-    pub(super) async fn decrypt(&self, path: &Path, text: &SecretString, passwords: &Passwords) -> Result<Arc<PrivateKey>, String> {
+    pub(super) async fn decrypt(
+        &self,
+        path: &Path,
+        text: &SecretString,
+        passwords: &Passwords,
+    ) -> Result<Arc<PrivateKey>, String> {
         let mut decrypted = self.decrypted.lock().await;
         if let Some(key) = decrypted.get(path) {
             return Ok(key.clone());

@@ -54,7 +54,11 @@ impl Connection {
                 }
             }
         }
-        let why = if refusal.is_some() { "may not become root" } else { "is not root, and the machine has neither sudo nor doas" };
+        let why = if refusal.is_some() {
+            "may not become root"
+        } else {
+            "is not root, and the machine has neither sudo nor doas"
+        };
         Err(Error::new(Code::NoRoot, format!("{} {why}", self.user))
             .hint("log in as root, allow this user sudo, or set ssh.sudo_password if it needs one")
             .log(refusal.iter().flat_map(Reply::noise)))
@@ -76,7 +80,9 @@ impl Connection {
         let mut sent: Option<SecretString> = None;
         loop {
             let line = timeout(self.idle_timeout, shell.output.line(Some(PROMPT))).await.map_err(|_| {
-                Error::new(Code::TimedOut, "the login shell did not answer").hint("check that its start-up files ask no question").log(reply.noise())
+                Error::new(Code::TimedOut, "the login shell did not answer")
+                    .hint("check that its start-up files ask no question")
+                    .log(reply.noise())
             })?;
             match line {
                 None => return Ok(Attempt::Ended(reply)),
@@ -87,7 +93,8 @@ impl Connection {
                 }
                 Some(line) if sent.is_some() && (line.ends_with(PROMPT) || line.contains("Authentication failed")) => {
                     shell.close().await;
-                    return Err(Error::new(Code::NoRoot, format!("{tool} refused the password of {}", self.user)).hint("correct ssh.sudo_password"));
+                    return Err(Error::new(Code::NoRoot, format!("{tool} refused the password of {}", self.user))
+                        .hint("correct ssh.sudo_password"));
                 }
                 Some(line) if matches!(split_answer(&line), Some(("root", _))) => {
                     shell.client_address = reply.get("client").map(str::to_owned);
@@ -110,17 +117,21 @@ impl Connection {
         };
         // What followed a line break would be run as a command.
         password.filter(|password| !password.expose_secret().contains(['\n', '\r'])).ok_or_else(|| {
-            Error::new(Code::NoRoot, format!("{tool} needs a password for {}", self.user)).hint("set ssh.sudo_password to one line")
+            Error::new(Code::NoRoot, format!("{tool} needs a password for {}", self.user))
+                .hint("set ssh.sudo_password to one line")
         })
     }
 }
 
 fn no_shell(reply: &Reply) -> Error {
     if reply.noise().any(|line| line.contains("is not recognized as")) {
-        return Error::new(Code::UnsupportedMachine, "the machine runs Windows").hint("provision enrols Linux machines only");
+        return Error::new(Code::UnsupportedMachine, "the machine runs Windows")
+            .hint("provision enrols Linux machines only");
     }
     match reply.noise().next() {
-        Some(_) => Error::new(Code::Ssh, "the login gives no POSIX shell").hint("log in as a user who may run commands").log(reply.noise()),
+        Some(_) => Error::new(Code::Ssh, "the login gives no POSIX shell")
+            .hint("log in as a user who may run commands")
+            .log(reply.noise()),
         None => lost(),
     }
 }

@@ -102,7 +102,8 @@ impl Policy<'_> {
             return Ok(());
         }
         if let (Some(prompter), UnknownHost::Ask) = (prompter, self.hop.unknown_host) {
-            let question = format!("{host} is not known. Its {} key is\n  {fingerprint}\nTrust it?", shown.key.algorithm());
+            let question =
+                format!("{host} is not known. Its {} key is\n  {fingerprint}\nTrust it?", shown.key.algorithm());
             if prompter.confirm(&question).await {
                 return Ok(());
             }
@@ -145,7 +146,8 @@ impl Policy<'_> {
     }
 
     fn certifies(&self, certificate: &Certificate) -> bool {
-        let authorities: Vec<_> = self.marked(Marker::Authority).map(|entry| entry.key.fingerprint(HashAlg::Sha256)).collect();
+        let authorities: Vec<_> =
+            self.marked(Marker::Authority).map(|entry| entry.key.fingerprint(HashAlg::Sha256)).collect();
         let names_host = |principal: &String| WildMatch::new(principal).matches(&self.hop.principal);
         certificate.cert_type() == CertType::Host
             && certificate.critical_options().is_empty()

@@ -50,9 +50,12 @@ pub async fn gather(hop: &Hop) -> Identities {
     let mut found = Identities { agent, ..Identities::default() };
     let mut default_files = Vec::new();
 
-    for (path, chosen) in hop.chosen_keys.iter().map(|path| (path, true)).chain(hop.default_keys.iter().map(|path| (path, false))) {
+    for (path, chosen) in
+        hop.chosen_keys.iter().map(|path| (path, true)).chain(hop.default_keys.iter().map(|path| (path, false)))
+    {
         let file = read_key(path).await;
-        let in_agent: Vec<Identity> = held.extract_if(.., |identity| file.public.is_some() && key_of(identity) == file.public).collect();
+        let in_agent: Vec<Identity> =
+            held.extract_if(.., |identity| file.public.is_some() && key_of(identity) == file.public).collect();
         // The agent signs without a passphrase, and for hardware keys.
         let holder = match (file.holder, in_agent.first()) {
             (Ok(holder @ Holder::File(_)), _) | (Ok(holder), None) => holder,
@@ -67,9 +70,12 @@ pub async fn gather(hop: &Hop) -> Identities {
             (false, false) => &mut found.others,
             (false, true) => &mut default_files,
         };
-        let identity = |certificate| Identity { label: path.display().to_string(), holder: holder.clone(), certificate };
+        let identity =
+            |certificate| Identity { label: path.display().to_string(), holder: holder.clone(), certificate };
         let certificates = certificates_for(path, file.public.as_ref(), hop);
-        list.extend(certificates.chain(in_agent.into_iter().filter_map(|held| held.certificate)).map(Some).map(identity));
+        list.extend(
+            certificates.chain(in_agent.into_iter().filter_map(|held| held.certificate)).map(Some).map(identity),
+        );
         list.push(identity(None));
     }
 
@@ -86,7 +92,9 @@ async fn open_agent(hop: &Hop) -> Option<(AgentClient<UnixStream>, Vec<Identity>
     let held = agent.request_identities().await.ok()?.into_iter().map(|identity| {
         let (key, certificate) = match identity {
             AgentIdentity::PublicKey { key, .. } => (key, None),
-            AgentIdentity::Certificate { certificate, .. } => (certificate.public_key().clone().into(), Some(certificate)),
+            AgentIdentity::Certificate { certificate, .. } => {
+                (certificate.public_key().clone().into(), Some(certificate))
+            }
         };
         Identity { label: format!("an {} key in the agent", key.algorithm()), holder: Holder::Agent(key), certificate }
     });
@@ -107,16 +115,22 @@ fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 }
 
 async fn read_key(path: &Path) -> KeyFile {
-    let beside = || [with_suffix(path, ".pub"), path.to_owned()].iter().find_map(|path| PublicKey::read_openssh_file(path).ok());
+    let beside =
+        || [with_suffix(path, ".pub"), path.to_owned()].iter().find_map(|path| PublicKey::read_openssh_file(path).ok());
     let public_file = || beside().map(|key| key.key_data().clone());
     let text: SecretString = match tokio::fs::read_to_string(path).await {
         Ok(text) => text.trim_start_matches('\u{feff}').into(),
         Err(error) => return KeyFile { holder: Err(error.to_string()), public: public_file() },
     };
     match russh::keys::decode_secret_key(text.expose_secret(), None) {
-        Ok(key) => KeyFile { public: Some(key.public_key().key_data().clone()), holder: Ok(Holder::File(Arc::new(key))) },
-        Err(error) if matches!(error, russh::keys::Error::KeyIsEncrypted) || text.expose_secret().contains("ENCRYPTED") => {
-            let inside = PrivateKey::from_openssh(text.expose_secret()).ok().map(|key| key.public_key().key_data().clone());
+        Ok(key) => {
+            KeyFile { public: Some(key.public_key().key_data().clone()), holder: Ok(Holder::File(Arc::new(key))) }
+        }
+        Err(error)
+            if matches!(error, russh::keys::Error::KeyIsEncrypted) || text.expose_secret().contains("ENCRYPTED") =>
+        {
+            let inside =
+                PrivateKey::from_openssh(text.expose_secret()).ok().map(|key| key.public_key().key_data().clone());
             KeyFile { public: inside.or_else(public_file), holder: Ok(Holder::EncryptedFile(path.to_owned(), text)) }
         }
         Err(_) => KeyFile { holder: Err("it is not a private key".into()), public: public_file() },
@@ -125,5 +139,7 @@ async fn read_key(path: &Path) -> KeyFile {
 
 fn certificates_for(path: &Path, key: Option<&KeyData>, hop: &Hop) -> impl Iterator<Item = Certificate> {
     let paths = hop.certificates.iter().cloned().chain([with_suffix(path, "-cert.pub")]);
-    paths.filter_map(|path| Certificate::read_file(&path).ok()).filter(move |certificate| Some(certificate.public_key()) == key)
+    paths
+        .filter_map(|path| Certificate::read_file(&path).ok())
+        .filter(move |certificate| Some(certificate.public_key()) == key)
 }

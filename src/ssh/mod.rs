@@ -16,4 +16,4 @@ pub use connection::{Connection, Target};
 pub use credentials::Credentials;
 pub use host_key::{HostKey, KnownKeys};
 pub use reply::Reply;
-pub use shell::{Call, Output, RootShell, quote};
+pub use shell::{Call, RootShell, quote};

@@ -99,9 +99,10 @@ async fn read_hop(destination: &Destination, config: Option<&Path>) -> Result<Ho
     if let Some(port) = destination.port {
         ssh.args(["-p", &port.to_string()]);
     }
-    let output = tokio::time::timeout(Duration::from_secs(30), ssh.args(["--", &destination.host]).output())
-        .await
-        .map_err(|_| Error::new(Code::TimedOut, "`ssh -G` did not finish in 30 s").hint("check `Match exec` in ssh_config"))?;
+    let output =
+        tokio::time::timeout(Duration::from_secs(30), ssh.args(["--", &destination.host]).output()).await.map_err(
+            |_| Error::new(Code::TimedOut, "`ssh -G` did not finish in 30 s").hint("check `Match exec` in ssh_config"),
+        )?;
     let printed = match output {
         Err(error) if error.kind() == ErrorKind::NotFound && config.is_none() => String::new(),
         output => {
@@ -137,7 +138,14 @@ fn parse_hop(destination: &Destination, printed: &str) -> Result<Hop, String> {
     let keys_are_default = keys.is_empty() || (keys.len() > 4 && DEFAULT_KEYS.iter().all(|key| keys.contains(key)));
     let mut known_hosts = match all("userknownhostsfile").first().map(|files| split_paths(files)) {
         // ssh fills in the account's home here; we go by $HOME, as for keys.
-        Some(files) if !files.iter().map(|file| file.rsplit("/.ssh/").next()).eq([Some("known_hosts"), Some("known_hosts2")]) => files,
+        Some(files)
+            if !files
+                .iter()
+                .map(|file| file.rsplit("/.ssh/").next())
+                .eq([Some("known_hosts"), Some("known_hosts2")]) =>
+        {
+            files
+        }
         _ => DEFAULT_KNOWN_HOSTS.into(),
     };
     known_hosts.extend(split_paths(one("globalknownhostsfile").unwrap_or("/etc/ssh/ssh_known_hosts")));
@@ -168,7 +176,10 @@ fn parse_hop(destination: &Destination, printed: &str) -> Result<Hop, String> {
             _ => UnknownHost::Ask,
         },
         proxy_command: one("proxycommand").map(|command| tokens.expand(command)),
-        jumps: one("proxyjump").map(|jumps| tokens.expand(jumps).parse::<Jumps>()).transpose()?.map_or(vec![], |jumps| jumps.0),
+        jumps: one("proxyjump")
+            .map(|jumps| tokens.expand(jumps).parse::<Jumps>())
+            .transpose()?
+            .map_or(vec![], |jumps| jumps.0),
         host,
         port,
         user,

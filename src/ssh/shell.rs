@@ -4,6 +4,7 @@
 //! and no sudo log, and the login shell sees only `LOOP`, which csh and fish read as sh does.
 
 use std::fmt::Write;
+use std::pin::Pin;
 use std::time::Duration;
 
 use russh::client::Msg;
@@ -71,14 +72,17 @@ impl Output {
     /// The next line, or an unfinished one that ends with `prompt`. `None` when the channel has closed.
     pub async fn line(&mut self, prompt: Option<&str>) -> Option<String> {
         loop {
-            let whole = self.pending.len() > LONGEST_LINE || prompt.is_some_and(|prompt| self.pending.ends_with(prompt.as_bytes()));
+            let whole = self.pending.len() > LONGEST_LINE
+                || prompt.is_some_and(|prompt| self.pending.ends_with(prompt.as_bytes()));
             let end = self.pending.iter().position(|byte| *byte == b'\n').map(|at| at + 1);
             if let Some(end) = end.or(whole.then_some(self.pending.len())) {
                 let line: Vec<u8> = self.pending.drain(..end).collect();
                 return Some(String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']).to_owned());
             }
             match self.channel.wait().await {
-                Some(ChannelMsg::Data { data } | ChannelMsg::ExtendedData { data, .. }) => self.pending.extend_from_slice(&data),
+                Some(ChannelMsg::Data { data } | ChannelMsg::ExtendedData { data, .. }) => {
+                    self.pending.extend_from_slice(&data)
+                }
                 Some(ChannelMsg::Close | ChannelMsg::Failure) | None if self.pending.is_empty() => return None,
                 Some(ChannelMsg::Close | ChannelMsg::Failure) | None => self.pending.push(b'\n'),
                 Some(_) => {}
@@ -121,7 +125,13 @@ pub struct RootShell {
 impl RootShell {
     pub(super) fn on(channel: Channel<Msg>, idle_timeout: Duration) -> Self {
         let (channel, input) = channel.split();
-        Self { output: Output { channel, pending: Vec::new() }, input, idle_timeout, in_step: true, client_address: None }
+        Self {
+            output: Output { channel, pending: Vec::new() },
+            input,
+            idle_timeout,
+            in_step: true,
+            client_address: None,
+        }
     }
 
     pub fn is_usable(&self) -> bool {
@@ -139,7 +149,8 @@ impl RootShell {
 
     pub async fn call(&mut self, call: &Call) -> Result<Reply> {
         self.in_step = false;
-        self.evaluate(&Zeroizing::new(format!("(set -e\n{}) </dev/null 2>&1\necho \"{PREFIX}end $?\"", *call.0))).await?;
+        self.evaluate(&Zeroizing::new(format!("(set -e\n{}) </dev/null 2>&1\necho \"{PREFIX}end $?\"", *call.0)))
+            .await?;
         let mut reply = Reply::default();
         self.in_step = timeout(STEP_TIMEOUT, self.output.collect(&mut reply)).await.map_err(|_| stuck())??;
         Ok(reply)
@@ -147,9 +158,18 @@ impl RootShell {
 
     /// Runs a call that says `send` and then reads all of `payload`. If it fails the shell ends,
     /// or it would take the rest of the payload for calls.
-    pub async fn upload(&mut self, call: &Call, mut payload: impl AsyncRead + Unpin, progress: impl Fn(u64)) -> Result<Reply> {
+    pub async fn upload(
+        &mut self,
+        call: &Call,
+        mut payload: impl AsyncRead + Unpin,
+        progress: impl Fn(u64),
+    ) -> Result<Reply> {
         self.in_step = false;
-        self.evaluate(&format!("(set -e\n{}) 2>&1\nstatus=$?\necho \"{PREFIX}end $status\"\n[ $status = 0 ] || exit", *call.0)).await?;
+        self.evaluate(&format!(
+            "(set -e\n{}) 2>&1\nstatus=$?\necho \"{PREFIX}end $status\"\n[ $status = 0 ] || exit",
+            *call.0
+        ))
+        .await?;
         let mut reply = Reply::default();
         if timeout(STEP_TIMEOUT, self.output.collect(&mut reply)).await.map_err(|_| stuck())?? {
             return Ok(reply);
@@ -159,7 +179,8 @@ impl RootShell {
             let mut sent = 0;
             loop {
                 let mut chunk = Vec::with_capacity(256 << 10);
-                let length = payload.read_buf(&mut chunk).await.or_fail(Code::Agent, || "can't read the cached agent")?;
+                let length =
+                    payload.read_buf(&mut chunk).await.or_fail(Code::Agent, || "can't read the cached agent")?;
                 if length == 0 {
                     break;
                 }
@@ -181,8 +202,8 @@ impl RootShell {
     }
 
     /// Gives the channel to a program that the shell has been told to `exec`.
-    pub fn into_streams(self) -> (Output, impl AsyncWrite + Send + use<>) {
-        (self.output, self.input.make_writer())
+    pub fn into_streams(self) -> (Output, Pin<Box<dyn AsyncWrite + Send>>) {
+        (self.output, Box::pin(self.input.make_writer()))
     }
 
     pub async fn close(self) {
@@ -200,7 +221,8 @@ async fn send(input: &ChannelWriteHalf<Msg>, bytes: Vec<u8>, idle_timeout: Durat
 }
 
 fn stuck() -> Error {
-    Error::new(Code::TimedOut, "a step on the machine did not finish in 10 minutes").hint("check its load and its disks")
+    Error::new(Code::TimedOut, "a step on the machine did not finish in 10 minutes")
+        .hint("check its load and its disks")
 }
 
 #[cfg(test)]

@@ -51,7 +51,8 @@ pub fn same_type(a: &Algorithm, b: &Algorithm) -> bool {
 
 /// The host key types that we take, with the `known` ones first. RSA with SHA-1 is not among them.
 pub fn host_key_algorithms(known: &[Algorithm]) -> Vec<Algorithm> {
-    let mut all: Vec<Algorithm> = Preferred::DEFAULT.key.iter().filter(|key| **key != Algorithm::Rsa { hash: None }).cloned().collect();
+    let mut all: Vec<Algorithm> =
+        Preferred::DEFAULT.key.iter().filter(|key| **key != Algorithm::Rsa { hash: None }).cloned().collect();
     all.sort_by_key(|key| known.iter().position(|known| same_type(known, key)).unwrap_or(usize::MAX));
     all
 }
@@ -88,7 +89,9 @@ pub async fn handshake(hop: &Hop, via: Option<&Session>, config: client::Config)
         let presented = shown.get().cloned().ok_or_else(|| Error::new(Code::Ssh, "the server showed no host key"))?;
         Ok(Link { session, presented, _proxy: proxy })
     };
-    tokio::time::timeout(HANDSHAKE_TIMEOUT, shake).await.unwrap_or_else(|_| Err(unreachable(hop, "no SSH server answered")))
+    tokio::time::timeout(HANDSHAKE_TIMEOUT, shake)
+        .await
+        .unwrap_or_else(|_| Err(unreachable(hop, "no SSH server answered")))
 }
 
 async fn open_stream(hop: &Hop, via: Option<&Session>) -> Result<(Box<dyn Stream>, Option<Child>)> {
@@ -116,7 +119,8 @@ async fn open_stream(hop: &Hop, via: Option<&Session>) -> Result<(Box<dyn Stream
 
 /// Gives each address its own time, so that a dead IPv6 route leaves some for IPv4.
 async fn dial(hop: &Hop) -> Result<TcpStream, String> {
-    let addresses = tokio::net::lookup_host((hop.host.as_str(), hop.port)).await.map_err(|_| "the name does not resolve")?;
+    let addresses =
+        tokio::net::lookup_host((hop.host.as_str(), hop.port)).await.map_err(|_| "the name does not resolve")?;
     let mut why = "the name has no address".to_owned();
     for address in addresses {
         match tokio::time::timeout(DIAL_TIMEOUT, TcpStream::connect(address)).await {
@@ -137,7 +141,11 @@ fn unreachable(hop: &Hop, why: &str) -> Error {
 fn handshake_error(hop: &Hop, error: &russh::Error) -> Error {
     match error {
         russh::Error::NoCommonAlgo { kind, theirs, .. } => {
-            let message = format!("{} offers no {kind:?} algorithm that is safe to use, only {}", hop.address(), theirs.join(", "));
+            let message = format!(
+                "{} offers no {kind:?} algorithm that is safe to use, only {}",
+                hop.address(),
+                theirs.join(", ")
+            );
             Error::new(Code::Ssh, message).hint("upgrade its SSH server, or enable a current algorithm in it")
         }
         _ => unreachable(hop, &causes(error)),

@@ -1,0 +1,131 @@
+//! Getting the agent, from a local server that has the official layout.
+
+use std::sync::LazyLock;
+
+use crate::kit::*;
+
+const FOLDER: &str = "artifactory/saltproject-generic/onedir";
+const FILE: &str = "3007.16/salt-3007.16-onedir-linux-x86_64.tar.xz";
+
+/// The agent as Salt publishes it: xz, with no bytecode.
+static PUBLISHED: LazyLock<String> = LazyLock::new(|| cached("published/agent.tar.xz").display().to_string());
+
+struct Mirror {
+    server: Server,
+    file: String,
+    sha256: String,
+}
+
+impl Mirror {
+    fn new(admin: &Admin) -> Self {
+        let file = admin.write(&format!("www/{FOLDER}/{FILE}"), "");
+        sh(&format!("cp {} {file}; sha256sum {file} >{file}.sha256", *PUBLISHED));
+        Self { server: Server::of_folder(admin.path("www")), sha256: read(format!("{file}.sha256"))[..64].into(), file }
+    }
+
+    fn flag(&self) -> String {
+        format!("--set agent.mirror=http://127.0.0.1:{}/{FOLDER}", self.server.port)
+    }
+}
+
+/// A tarball that has all that provision looks at, with a Python that is only its first bytes.
+fn hollow_agent(admin: &Admin, version: &str, elf_machine: &str) -> String {
+    let name = unique("hollow");
+    admin.sh(&format!(
+        r"mkdir -p {name}/salt/bin {name}/salt/lib/python3.10/site-packages/salt; cd {name}/salt
+        echo {version} >lib/python3.10/site-packages/salt/_version.txt
+        printf '\177ELF..............\{elf_machine}\0' >bin/python3
+        touch salt-minion salt-call; chmod +x bin/python3 salt-minion salt-call; tar -czf ../../{name}.tgz -C .. salt"
+    ));
+    format!("{name}.tgz")
+}
+
+lab_tests! {
+    fn it_is_downloaded_once_and_then_needs_no_server() {
+        let scene = Scene::bare();
+        let (admin, mirror) = (scene.admin.with_empty_cache(), Mirror::new(&scene.admin));
+        scene.unharmed_by(|| drop(admin.run(&scene.enrolment("")).fails(75, "download_unavailable").says("agent.mirror").says("--agent FILE")));
+        admin.run(&scene.enrolment(&mirror.flag())).is("enrolled").says("downloading");
+        assert_eq!(scene.host.sh("cat /opt/saltstack/salt/.provision-agent"), mirror.sha256);
+
+        drop(mirror);
+        let second = Host::bare();
+        admin.run(&format!("-p saltify {} --accept-new-host-key", second.name)).is("enrolled");
+        assert_eq!(admin.run("agent list").report()["version"], VERSION);
+        assert_eq!(admin.run("agent prune").exits(0).stdout, "");
+        admin.run("agent prune --all").exits(0).says(VERSION);
+        assert_eq!(admin.run("agent list").stdout, "");
+    }
+
+    fn nothing_unverified_stays_in_the_cache() {
+        let admin = Admin::without_master().with_empty_cache();
+        let mirror = Mirror::new(&admin);
+        let Mirror { file, sha256, .. } = &mirror;
+        let fetch = |flags: &str| admin.run(&format!("agent fetch {VERSION} {} {flags}", mirror.flag()));
+        let resum = format!("sha256sum {file} >{file}.sha256");
+        for (damage, status, code) in [
+            (format!("echo '<html>Moved</html>' >{file}"), 3, "bad_digest"),
+            (format!("head -c 2000000 {} >{file}", *PUBLISHED), 3, "bad_digest"),
+            (resum.clone(), 1, "agent"),
+            (format!("echo '<html>Moved</html>' >{file}; {resum}"), 1, "agent"),
+            (format!("cp {} {file}; rm {file}.sha256", *PUBLISHED), 3, "bad_digest"),
+        ] {
+            sh(&damage);
+            fetch("").fails(status, code);
+            assert_eq!(admin.sh("ls -A cache/agents"), "lock");
+        }
+        fetch(&format!("--set agent.sha256=a{}", "0".repeat(63))).fails(3, "bad_digest");
+        fetch(&format!("--set agent.sha256=\"{sha256}\"")).exits(0);
+    }
+
+    fn the_checksum_may_come_from_artifactory_and_all_of_it_through_a_proxy() {
+        let admin = Admin::without_master().with_empty_cache();
+        let mirror = Mirror::new(&admin);
+        sh(&format!("rm {}.sha256", mirror.file));
+        let about = format!(r#"{{"checksums": {{"sha256": "{}"}}}}"#, mirror.sha256);
+        admin.write(&format!("www/{}/{FILE}", FOLDER.replace("artifactory/", "artifactory/api/storage/")), &about);
+        let proxy = Proxy::to(mirror.server.port);
+        let (admin, fetch) = (admin.with("HTTP_PROXY", &proxy.url), format!("agent fetch {VERSION} --set agent.mirror=http://127.0.0.2:1/{FOLDER}"));
+        admin.with("NO_PROXY", "127.0.0.2").run(&fetch).fails(75, "download_unavailable");
+        assert_eq!(proxy.connections(), 0);
+        admin.run(&fetch).exits(0).says(&mirror.sha256);
+    }
+
+    fn the_masters_own_onedir_serves_an_air_gapped_site() {
+        let scene = Scene::bare();
+        let admin = scene.admin.with_empty_cache();
+        admin.run(&format!("agent add {}", scene.master.path("salt"))).exits(0).says(VERSION);
+        admin.run(&scene.enrolment("")).is("enrolled");
+    }
+
+    fn an_agent_newer_than_the_master_gets_a_warning() {
+        let scene = Scene::bare();
+        scene.enrol("--dry-run --agent 3008.4").is("planned").says("newer than the master");
+        scene.enrol("--dry-run").is("planned").never_says("newer than the master");
+    }
+
+    fn the_machine_checks_what_arrives() {
+        let scene = Scene::bare();
+        let (admin, agent) = (scene.admin.with_empty_cache(), hollow_agent(&scene.admin, VERSION, "76"));
+        let enrolment = scene.enrolment(&format!("--agent {agent}"));
+        scene.unharmed_by(|| {
+            admin.run(&enrolment).fails(1, "agent_wont_run").never_says("configure");
+            admin.sh("printf x | dd of=$(echo cache/agents/*/agent.tar.gz) bs=1 seek=5 conv=notrunc");
+            admin.run(&enrolment).fails(3, "bad_digest");
+        });
+    }
+
+    fn the_machines_architecture_chooses_the_agent() {
+        let scene = Scene::bare();
+        let admin = scene.admin.with_empty_cache();
+        let [x86, arm] = ["76", "267"].map(|machine| hollow_agent(&admin, VERSION, machine));
+        let pose_as = |arch| scene.host.sh(&format!("printf '#!/bin/sh\\n[ $1 = -m ] && echo {arch} || /bin/uname $1' >/usr/local/bin/uname; chmod +x /usr/local/bin/uname"));
+        pose_as("aarch64");
+        admin.run(&scene.enrolment(&format!("--agent {x86}"))).fails(1, "unsupported_machine").says("the machine is arm64");
+        admin.run(&scene.enrolment("")).says("onedir-linux-arm64.tar.xz");
+        admin.run(&format!("agent add {arm}")).says("arm64");
+        admin.run(&scene.enrolment("")).fails(1, "agent_wont_run");
+        pose_as("armv7l");
+        admin.run(&scene.enrolment("")).fails(1, "unsupported_machine").says("armv7l").never_says("push");
+    }
+}

@@ -1,0 +1,142 @@
+//! The main job.
+
+use serde_json::json;
+
+use crate::kit::*;
+
+fn enrols_a_bare_host(version: &str, config: &[&str], trust: &str) -> Ran {
+    let scene = Scene::new(Master::up(version, config), Host::up("", "rm /usr/bin/curl"));
+    let Scene { master, host, .. } = &scene;
+    assert!(!host.test("command -v python3 || command -v curl || command -v wget"));
+    let events = master.listen();
+
+    let ran = scene.enrol("").is("enrolled");
+    let report = ran.report();
+    assert_eq!(
+        (&report["trust"], &report["agent_version"], &report["host"]),
+        (&json!(trust), &json!(version), &json!(scene.id()))
+    );
+    assert_eq!(master.job(scene.id(), &["key.finger"]), report["fingerprint"]);
+    assert_eq!(master.job(scene.id(), &["config.get", "always_verify_signature"]), trust == "signed");
+    assert_eq!(master.keys(scene.id()), [("minions", host.public_key())].into());
+    assert_eq!(host.logins(), 1);
+    assert_eq!(host.sh("stat -c '%a %U' /etc/salt/pki/minion /etc/salt/pki/minion/minion.pem"), "700 root\n400 root");
+    assert!(host.sh("salt-call --version; salt-minion --version").matches(version).count() == 2);
+    assert_eq!(host.sh("find /etc /opt /usr/bin /tmp /run -name '*provision-[orn][lue]*'"), "");
+
+    let events = events.until(&format!("salt/cloud/{}/created", scene.id()));
+    let tags =
+        events.iter().filter_map(|event| event["tag"].as_str()?.strip_prefix(&format!("salt/cloud/{}/", scene.id())));
+    assert_eq!(tags.collect::<Vec<_>>(), ["deploying", "deploy_script", "created"]);
+    let sign_ins: Vec<_> = events.iter().filter(|event| event["tag"] == "salt/auth").collect();
+    assert!(!sign_ins.is_empty() && sign_ins.iter().all(|event| event["data"]["act"] == "accept"), "{sign_ins:?}");
+
+    let pid = host.minion_pid();
+    scene.unharmed_by(|| drop(scene.enrol("").is("unchanged")));
+    assert_eq!(host.minion_pid(), pid);
+    scene.run("-d -y").is("destroyed");
+    assert_eq!(master.keys(scene.id()), [].into());
+    ran
+}
+
+lab_tests! {
+    fn signed_on_3006() {
+        enrols_a_bare_host(VERSIONS[0], &["master_sign_pubkey: True"], "signed");
+    }
+
+    fn signed_on_3007() {
+        enrols_a_bare_host(VERSIONS[1], &["master_sign_pubkey: True"], "signed");
+    }
+
+    fn signed_on_3008() {
+        enrols_a_bare_host(VERSIONS[2], &["master_sign_pubkey: True"], "signed");
+    }
+
+    fn pinned_on_3006() {
+        enrols_a_bare_host(VERSIONS[0], &[], "pinned");
+    }
+
+    fn pinned_on_3007() {
+        enrols_a_bare_host(VERSIONS[1], &[], "pinned").says("signing would");
+    }
+
+    fn pinned_on_3008() {
+        enrols_a_bare_host(VERSIONS[2], &[], "pinned");
+    }
+
+    fn the_minion_survives_a_reboot() {
+        let scene = Scene::enrolled();
+        scene.host.reboot("systemctl reboot");
+        eventually("it answers again", || scene.master.answers(scene.id()));
+    }
+
+    fn ids_and_values_keep_their_types() {
+        let grains = r#"{ text = "yes", zeros = "007", number = 7, big = 1e21, on = true, list = [1, "1", { "a: b" = "é😀\n'\"$(x) {{ y }}" }] }"#;
+        for id in ["007", "yes"] {
+            let Scene { master, host, admin } = Scene::ready("");
+            admin.set(&format!("grains.typed = {grains}\nminion.typed = {grains}\nkeysize = 3072"));
+            admin.run(&format!("-p saltify {id} --host admin@{}", host.address)).is("enrolled");
+            let expected = json!({"text": "yes", "zeros": "007", "number": 7, "big": 1e21, "on": true, "list": [1, "1", {"a: b": "é😀\n'\"$(x) {{ y }}"}]});
+            assert_eq!(master.job(id, &["grains.item", "typed", "id"]), json!({"typed": expected, "id": id}));
+            assert_eq!(master.job(id, &["config.option", "typed"]), expected);
+            assert!(sh(&format!("openssl rsa -noout -text -in {}", host.path("/etc/salt/pki/minion/minion.pem"))).contains("3072 bit"));
+        }
+    }
+
+    fn a_dry_run_says_what_it_would_do_and_does_none_of_it() {
+        let scene = Scene::bare();
+        scene.unharmed_by(|| drop(scene.enrol("--dry-run").is("planned").says("install Salt 3007.16").says("accept a new key")));
+    }
+
+    fn a_terminal_shows_bars_and_a_pipe_plain_lines() {
+        let scene = Scene::bare();
+        scene.admin.run_on_terminal(&scene.enrolment(""), &[]).exits(0).says("upload [").says("MiB/").says("enrolled in");
+        let piped = scene.admin.sh(&format!("$PROVISION {} 2>&1", scene.enrolment("")));
+        assert!(piped.contains("connect: logging in\n") && piped.contains(": unchanged in") && !piped.contains(['\x1b', '\r']), "{piped}");
+    }
+
+    fn removal_takes_the_minion_off_and_is_safe_to_repeat() {
+        let scene = Scene::bare();
+        scene.unharmed_by(|| {
+            scene.enrol("--set grains.role=web").is("enrolled");
+            scene.unharmed_by(|| drop(scene.run("-d").fails(2, "usage").says("revoke its key").says("add -y")));
+            scene.run("-d -y --purge").is("destroyed");
+        });
+        scene.run("-d -y").is("unchanged");
+    }
+
+    fn no_secret_is_shown_stored_or_fired() {
+        let scene = Scene::ready("echo admin:MARKER-login | chpasswd; rm -r /home/admin/.ssh; echo 'admin ALL=(ALL) ALL' >/etc/sudoers.d/admin");
+        scene.admin.set("ssh = { user = 'admin', password = { env = 'PASSWORD' } }\nminion.db_password = 'MARKER-option'");
+        let (admin, events) = (scene.admin.with("PASSWORD", "MARKER-login"), scene.master.listen());
+        let mut seen = admin.with("PROVISION_TEST_FAULT", "fail:prove").run(&scene.enrolment("-vvv")).exits(1).to_string();
+        let mut running = admin.start(&scene.enrolment("-vvv"));
+        while !running.has_ended() {
+            seen += &scene.host.sh("cat /proc/[0-9]*/cmdline 2>/dev/null || :");
+            seen += &admin.sh("cat state/journal/* 2>/dev/null || :");
+        }
+        seen += &running.finish().is("enrolled").to_string();
+        seen += &format!("{:?}", events.until(&format!("salt/cloud/{}/created", scene.id())));
+        seen += &admin.run(&format!("config show -p saltify {}", scene.id())).exits(0).to_string();
+        seen += &admin.sh("cat state/machines/*");
+        seen += &scene.host.sh("journalctl -q --no-pager; cat /var/log/sshd.log");
+
+        let private = scene.host.sh("sed -n 12p /etc/salt/pki/minion/minion.pem");
+        assert!(seen.contains("\"steps\"") && seen.contains("sudo"));
+        for secret in ["MARKER", "PRIVATE KEY", &private] {
+            assert!(!seen.contains(secret), "{secret}");
+        }
+        assert_eq!(sh(&format!("grep -rlsF -e '{private}' {} {} || :", scene.master.path(""), admin.path(""))), "");
+    }
+
+    fn each_machine_gets_its_own_result_and_a_second_run_touches_only_the_failed() {
+        let scene = Scene::ready("");
+        let late = Host::ready("");
+        scene.admin.knows(&late);
+        late.control("stop");
+        let outcomes = |ran: Ran| [scene.id(), &late.name].map(|id| ran.reports().iter().find(|report| report["id"] == id).unwrap()["outcome"].clone());
+        assert_eq!(outcomes(scene.enrol(&late.name).exits(1)), ["enrolled", "failed"]);
+        late.control("start");
+        assert_eq!(outcomes(scene.enrol(&late.name).exits(0)), ["unchanged", "enrolled"]);
+    }
+}

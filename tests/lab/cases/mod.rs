@@ -1,0 +1,5 @@
+mod agents;
+mod enrolment;
+mod masters;
+mod trust;
+mod undo;

@@ -1,0 +1,127 @@
+use std::process::Command;
+
+use super::{LAB, eventually, output, script, sh, unique};
+
+pub struct Host {
+    pub name: String,
+    pub address: String,
+}
+
+impl Host {
+    /// `options` are those of `tests/lab/bin/host up`; `prepare` runs in it before it boots.
+    pub fn up(options: &str, prepare: &str) -> Self {
+        let name = unique("host");
+        let address = output(script("host").args(["up", &name, "--before", prepare]).args(options.split_whitespace()));
+        Self { name, address }
+    }
+
+    /// sshd and systemd, and no Python.
+    pub fn bare() -> Self {
+        Self::up("", "")
+    }
+
+    pub fn ready(prepare: &str) -> Self {
+        Self::up("--layer agent", prepare)
+    }
+
+    pub fn control(&self, verb: &str) {
+        output(script("host").args([verb, &self.name]));
+    }
+
+    pub fn command(&self, lines: &str) -> Command {
+        let mut command = script("host");
+        command.args(["exec", &self.name, "sh", "-ec", lines]);
+        command
+    }
+
+    #[track_caller]
+    pub fn sh(&self, lines: &str) -> String {
+        output(&mut self.command(lines))
+    }
+
+    pub fn test(&self, lines: &str) -> bool {
+        self.command(lines).output().unwrap().status.success()
+    }
+
+    /// A path in it, as seen from outside.
+    pub fn path(&self, path: &str) -> String {
+        format!("/proc/{}/root{path}", sh(&format!("cat {LAB}/hosts/{}/pid", self.name)))
+    }
+
+    /// Adds an nftables rule for what it sends.
+    pub fn filter(&self, rule: &str) {
+        let table = format!("table inet lab {{ chain out {{ type filter hook output priority 0; {rule}; }}; }}");
+        output(Command::new("ip").args(["netns", "exec", &self.name, "nft", &table]));
+    }
+
+    pub fn unfilter(&self) {
+        sh(&format!("ip netns exec {} nft flush ruleset", self.name));
+    }
+
+    pub fn host_key(&self) -> String {
+        self.sh("cut -d ' ' -f 1,2 /etc/ssh/ssh_host_ed25519_key.pub")
+    }
+
+    pub fn pin(&self) -> String {
+        self.sh("ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub | cut -d ' ' -f 2")
+    }
+
+    pub fn logins(&self) -> usize {
+        self.sh("cat /var/log/sshd.log")
+            .lines()
+            .filter(|line| line.starts_with("Accepted") && line.contains(" for "))
+            .count()
+    }
+
+    pub fn minion_pid(&self) -> String {
+        self.sh("systemctl show --value -p MainPID salt-minion")
+    }
+
+    pub fn public_key(&self) -> String {
+        self.sh("cat /etc/salt/pki/minion/minion.pub")
+    }
+
+    pub fn reboot(&self, command: &str) {
+        self.sh("touch /run/not-rebooted");
+        self.test(command);
+        eventually("it has booted again", || self.test("[ ! -e /run/not-rebooted ] && [ -s /run/sshd.pid ]"));
+    }
+
+    /// The files that provision could touch, and whether a minion runs.
+    pub fn snapshot(&self) -> String {
+        self.sh(r#"set +e; exec 2>/dev/null
+            find /etc/salt /etc/systemd/system /etc/init.d -type f ! -name _schedule.conf | sort | xargs -r md5sum
+            find /etc /opt /usr/bin /usr/local /tmp /var/tmp /root /home -path '/opt/saltstack/salt/*' -prune -o -print |
+              grep -v -e _schedule.conf -e systemd-private -e '^/tmp/\.' -e sudo_as_admin | sort
+            ls -d /var/cache/salt /var/log/salt /run/provision*
+            cat /opt/saltstack/salt/.provision-agent
+            if grep -qa 'salt-minio[n]' /proc/[0-9]*/cmdline; then echo a minion runs; fi"#)
+    }
+
+    /// Makes it a minion by hand, as another tool would have.
+    pub fn enrol_by_hand(&self, master: &super::Master, id: &str) {
+        self.sh(&format!(
+            "mkdir -p /etc/salt/pki/minion; cd /etc/salt
+            printf 'id: {id}\\nmaster: {}\\nverify_master_pubkey_sign: True\\n' >minion
+            printf '[Service]\\nExecStart=/opt/saltstack/salt/salt-minion\\n[Install]\\nWantedBy=multi-user.target\\n' >/etc/systemd/system/salt-minion.service",
+            master.address
+        ));
+        let (pki, masters) = (self.path("/etc/salt/pki/minion"), master.path("etc/salt/pki/master"));
+        sh(&format!(
+            "openssl genrsa -traditional -out {pki}/minion.pem 2048; openssl rsa -in {pki}/minion.pem -pubout -out {pki}/minion.pub
+            cp {masters}/master_sign.pub {pki}/; cp {pki}/minion.pub {masters}/minions/{id}"
+        ));
+        self.sh("systemctl enable --now salt-minion");
+        eventually("it answers", || self.test("[ -e /etc/salt/pki/minion/minion_master.pub ]") && master.answers(id));
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let logs = self.command("tail -n 15 /var/log/salt/minion /var/log/sshd.log").output().unwrap();
+            eprintln!("{}:\n{}", self.name, String::from_utf8_lossy(&logs.stdout));
+        }
+        script("host").args(["remove", &self.name]).status().unwrap();
+    }
+}

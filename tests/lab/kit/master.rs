@@ -1,0 +1,130 @@
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use serde_json::Value;
+
+use super::{LAB, VERSION, eventually, output, repository, script, unique};
+
+pub const SIGNING: &str = "master_sign_pubkey: True";
+
+pub struct Master {
+    pub name: String,
+    pub address: String,
+}
+
+impl Master {
+    pub fn up(version: &str, config: &[&str]) -> Arc<Self> {
+        let name = unique("master");
+        let address = output(script("master").args(["up", &name, version]).args(config));
+        Arc::new(Self { name, address })
+    }
+
+    pub fn signing(version: &str, config: &[&str]) -> Arc<Self> {
+        Self::up(version, &[&[SIGNING], config].concat())
+    }
+
+    /// For tests that leave a master's config and other minions alone.
+    pub fn shared() -> Arc<Self> {
+        static SHARED: LazyLock<Arc<Master>> = LazyLock::new(|| Master::signing(VERSION, &[]));
+        SHARED.clone()
+    }
+
+    pub fn path(&self, path: &str) -> String {
+        format!("{LAB}/masters/{}/{path}", self.name)
+    }
+
+    pub fn control(&self, verb: &str) {
+        output(script("master").args([verb, &self.name]));
+    }
+
+    pub fn command(&self, words: &[&str]) -> Command {
+        let mut command = script("master");
+        command.args(["run", &self.name]).args(words);
+        command
+    }
+
+    /// What a minion returns for a job sent with Salt's own command.
+    pub fn job(&self, id: &str, job: &[&str]) -> Value {
+        let printed = self.command(&["salt", "--out=json", "--static", "-L", id]).args(job).output().unwrap();
+        serde_json::from_slice::<Value>(&printed.stdout).unwrap_or_default()[id].take()
+    }
+
+    pub fn answers(&self, id: &str) -> bool {
+        self.job(id, &["test.ping"]) == true
+    }
+
+    /// More than one try, since another test may have had the master rotate its key just now.
+    #[track_caller]
+    pub fn hears(&self, id: &str) {
+        assert!((0..4).any(|_| self.answers(id)), "{id} does not answer");
+    }
+
+    /// The id's keys, by the folder that they are in.
+    pub fn keys(&self, id: &str) -> BTreeMap<&'static str, String> {
+        let key = |folder| {
+            Some((
+                folder,
+                std::fs::read_to_string(self.path(&format!("etc/salt/pki/master/{folder}/{id}")))
+                    .ok()?
+                    .trim()
+                    .to_owned(),
+            ))
+        };
+        ["minions", "minions_pre", "minions_denied", "minions_rejected"].into_iter().filter_map(key).collect()
+    }
+
+    pub fn accepted(&self, id: &str) -> Option<String> {
+        self.keys(id).remove("minions")
+    }
+
+    pub fn await_rotation(&self) {
+        eventually("the master has rotated its key", || {
+            !std::fs::exists(self.path("var/cache/salt/master/.dfn")).unwrap()
+        });
+    }
+
+    pub fn listen(&self) -> Listener {
+        let mut python = Command::new(self.path("salt/bin/python3"));
+        python.arg(repository("tests/lab/bin/listen.py")).arg(self.path("etc/salt/master"));
+        let mut child = python.stdout(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map_while(Result::ok);
+        lines.next().unwrap();
+        let events = Arc::new(Mutex::new(Vec::new()));
+        let heard = events.clone();
+        std::thread::spawn(move || {
+            lines.for_each(|line| heard.lock().unwrap().push(serde_json::from_str(&line).unwrap()))
+        });
+        Listener { child, events }
+    }
+}
+
+impl Drop for Master {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}:\n{}", self.name, super::sh(&format!("tail -n 20 {}", self.path("console"))));
+        }
+        script("master").args(["remove", &self.name]).status().unwrap();
+    }
+}
+
+pub struct Listener {
+    child: Child,
+    events: Arc<Mutex<Vec<Value>>>,
+}
+
+impl Listener {
+    /// All events so far, once `tag` is among them.
+    pub fn until(&self, tag: &str) -> Vec<Value> {
+        eventually(&format!("{tag} is fired"), || self.events.lock().unwrap().iter().any(|event| event["tag"] == tag));
+        self.events.lock().unwrap().clone()
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+}

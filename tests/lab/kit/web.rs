@@ -1,0 +1,72 @@
+//! HTTP servers on loopback.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use axum::Router;
+use axum::http::{StatusCode, Uri};
+use tokio::runtime::Runtime;
+
+/// Serves until it is dropped.
+pub struct Server {
+    pub port: u16,
+    runtime: Option<Runtime>,
+}
+
+impl Server {
+    pub fn new(router: Router) -> Self {
+        let runtime = Runtime::new().unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let port = listener.local_addr().unwrap().port();
+        runtime.spawn(async { axum::serve(listener, router).await });
+        Self { port, runtime: Some(runtime) }
+    }
+
+    pub fn of_folder(folder: String) -> Self {
+        Self::new(Router::new().fallback(async move |uri: Uri| {
+            tokio::fs::read(format!("{folder}{}", uri.path())).await.map_err(|_| StatusCode::NOT_FOUND)
+        }))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.runtime.take().unwrap().shutdown_background();
+    }
+}
+
+/// Passes every connection to one server, whatever host was asked for.
+pub struct Proxy {
+    pub url: String,
+    connections: Arc<AtomicUsize>,
+}
+
+impl Proxy {
+    pub fn to(port: u16) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let proxy = Self { url: format!("http://{}", listener.local_addr().unwrap()), connections: Arc::default() };
+        let count = proxy.connections.clone();
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                count.fetch_add(1, Ordering::Relaxed);
+                let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else { return };
+                relay(client.try_clone().unwrap(), server.try_clone().unwrap());
+                relay(server, client);
+            }
+        });
+        proxy
+    }
+
+    pub fn connections(&self) -> usize {
+        self.connections.load(Ordering::Relaxed)
+    }
+}
+
+fn relay(mut from: impl Read + Send + 'static, mut to: TcpStream) {
+    std::thread::spawn(move || {
+        let _ = std::io::copy(&mut from, &mut to).and_then(|_| to.flush());
+        let _ = to.shutdown(std::net::Shutdown::Write);
+    });
+}
