@@ -49,3 +49,17 @@ await() {
     sleep 0.05
   done
 }
+
+# become_admin_of MASTER FOLDER: this shell runs that master's commands, and the `provision` in FOLDER.
+become_admin_of() {
+  export HOME=$LAB/home PATH=$2:$LAB/masters/$1/salt:$PATH SALT_CONFIG_DIR=$LAB/masters/$1/etc/salt
+  export PROVISION_SETTINGS=$HOME/settings PROVISION_STATE=$HOME/state PROVISION_CACHE=$HOME/cache
+  mkdir -p "$PROVISION_SETTINGS"
+  echo 'agent.mirror = "http://127.0.0.1:1/onedir"' >"$PROVISION_SETTINGS/provision.toml"
+}
+
+learn_host_key() {
+  echo "$1 $("$LAB_BIN/host" exec "$1" cat /etc/ssh/ssh_host_ed25519_key.pub)" >>"$LAB/home/.ssh/known_hosts"
+}
+
+lab_agent() { echo "$LAB_CACHE/salt-${SALT_VERSIONS[1]}/agent.tar"; }
