@@ -86,17 +86,24 @@ pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
 
 /// Held until it is dropped or the process ends, however that happens.
 pub struct Lock {
-    _file: File,
+    file: File,
+}
+
+impl Lock {
+    /// A handle that keeps the lock held in the child process that is given it.
+    pub fn share(&self) -> Result<File> {
+        self.file.try_clone().or_fail(Code::State, || "can't share a lock")
+    }
 }
 
 /// Waits for the lock, calling `waiting` first if another process has it.
 pub async fn lock(path: &Path, waiting: impl FnOnce()) -> Result<Lock> {
     make_folder(parent(path))?;
-    let file = at(path, "open", File::options().create(true).append(true).open(path))?;
+    let file = at(path, "open", File::options().create(true).read(true).append(true).open(path))?;
     let mut waiting = Some(waiting);
     loop {
         match file.try_lock() {
-            Ok(()) => return Ok(Lock { _file: file }),
+            Ok(()) => return Ok(Lock { file }),
             Err(TryLockError::Error(error)) => return at(path, "lock", Err(error)),
             Err(TryLockError::WouldBlock) => {
                 waiting.take().into_iter().for_each(|announce| announce());

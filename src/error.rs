@@ -52,11 +52,13 @@ codes! {
     MachineTaken "machine_taken" Refused,
     BadDigest "bad_digest" Refused,
     MasterNotTrusted "master_not_trusted" Refused,
+    WouldLockOut "would_lock_out" Refused,
     Unreachable "unreachable" Temporary,
     ConnectionLost "connection_lost" Temporary,
     TimedOut "timed_out" Temporary,
     Busy "busy" Temporary,
     DownloadUnavailable "download_unavailable" Temporary,
+    ProviderUnavailable "provider_unavailable" Temporary,
     Interrupted "interrupted" Interrupted,
     Ssh "ssh" Failed,
     LoginFailed "login_failed" Failed,
@@ -74,6 +76,7 @@ codes! {
     State "state" Failed,
     Provider "provider" Failed,
     ProviderRefused "provider_refused" Failed,
+    Ambiguous "ambiguous" Refused,
 }
 
 impl Serialize for Code {

@@ -1,7 +1,9 @@
-//! A minion's key pair. The private half stays in memory until it is sent to the machine.
+//! Key pairs. A minion's private key stays in memory until it is sent to the machine.
 
 use rsa::pkcs1::{EncodeRsaPrivateKey, LineEnding};
-use rsa::pkcs8::EncodePublicKey;
+use rsa::pkcs8::{DecodePublicKey, EncodePublicKey};
+use russh::keys::ssh_key::private::Ed25519Keypair;
+use russh::keys::{PrivateKey, PublicKey};
 use secrecy::SecretString;
 
 use crate::model::PublicPem;
@@ -24,10 +26,29 @@ pub async fn mint(bits: u16) -> KeyPair {
     tokio::task::spawn_blocking(generate).await.expect("key generation does not panic")
 }
 
+/// The public half of a key that a machine made, if it is one.
+pub fn read_public(text: &str) -> Option<PublicPem> {
+    rsa::PublicKey::from_public_key_pem(text).is_ok().then(|| text.to_owned().into())
+}
+
+pub struct SshKeyPair {
+    /// In OpenSSH's format.
+    pub private: SecretString,
+    pub public: PublicKey,
+}
+
+pub fn mint_ssh_key() -> SshKeyPair {
+    let seed = ed25519_dalek::SigningKey::generate(&mut rand::rng());
+    let key = PrivateKey::from(Ed25519Keypair::from_seed(seed.as_bytes()));
+    SshKeyPair {
+        private: key.to_openssh(LineEnding::LF).expect("a new key encodes").as_str().into(),
+        public: key.public_key().clone(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use rsa::pkcs1::DecodeRsaPrivateKey;
-    use rsa::pkcs8::DecodePublicKey;
     use rsa::traits::PublicKeyParts;
     use secrecy::ExposeSecret;
 

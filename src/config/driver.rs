@@ -1,34 +1,110 @@
 //! The kinds of provider, and the settings particular to each.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+
+use super::digitalocean::{self, DigitalOceanSettings};
 use super::node::Node;
+use super::secret_source::SecretSource;
 use crate::error::{Result, nearest};
 
 #[derive(Debug, Clone)]
 pub enum Driver {
     Saltify,
+    DigitalOcean(Box<DigitalOceanSettings>),
+    Vagrant(VagrantSettings),
+    Plugin(PluginSettings),
 }
 
-const NAMES: &[&str] = &["saltify"];
+#[derive(Debug, Clone)]
+pub struct VagrantSettings {
+    /// The Vagrantfile's folder.
+    pub cwd: PathBuf,
+    /// The machine's name in the Vagrantfile, if that is not its id.
+    pub machine: Option<String>,
+    pub provider: Option<String>,
+    pub run_as: Option<String>,
+    pub up_timeout: Duration,
+}
+
+#[derive(Debug, Clone)]
+pub struct PluginSettings {
+    pub program: PathBuf,
+    pub arguments: Vec<String>,
+    /// Where it runs, so that relative paths in its options are read as all others are.
+    pub folder: PathBuf,
+    pub options: Map<String, Value>,
+    pub token: Option<SecretSource>,
+    pub timeout: Duration,
+}
+
+/// Each driver, with the keys that only it takes.
+pub(super) const DRIVERS: [(&str, &[&str]); 4] = [
+    ("saltify", &[]),
+    ("digitalocean", digitalocean::KEYS),
+    ("vagrant", &["cwd", "machine", "vagrant_provider", "vagrant_runas", "vagrant_up_timeout"]),
+    ("plugin", &["command", "options", "token", "plugin_timeout"]),
+];
 
 impl Driver {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Saltify => "saltify",
+            Self::DigitalOcean(_) => "digitalocean",
+            Self::Vagrant(_) => "vagrant",
+            Self::Plugin(_) => "plugin",
         }
     }
 
     /// Reads the driver's own settings, having checked that `node` has no keys but those and `common`.
     pub(super) fn read(node: &Node, common: &[&str]) -> Result<Self> {
         let name: String = node.get("driver")?.unwrap_or_default();
-        match name.as_str() {
-            "saltify" => node.check_keys(common).map(|()| Self::Saltify),
-            _ => {
-                let hint = match nearest(&name, NAMES.iter().copied()) {
-                    Some(known) => format!("did you mean `{known}`?"),
-                    None => format!("the drivers are: {}", NAMES.join(", ")),
-                };
-                Err(node.at("driver").unwrap_or(node).origin.error(format!("unknown driver `{name}`")).hint(hint))
-            }
-        }
+        let Some((_, own_keys)) = DRIVERS.iter().find(|(known, _)| *known == name) else {
+            let names = DRIVERS.map(|(name, _)| name);
+            let hint = match nearest(&name, names) {
+                Some(known) => format!("did you mean `{known}`?"),
+                None => format!("the drivers are: {}", names.join(", ")),
+            };
+            return Err(node.at("driver").unwrap_or(node).origin.error(format!("unknown driver `{name}`")).hint(hint));
+        };
+        node.check_keys(&[own_keys, common].concat())?;
+        Ok(match name.as_str() {
+            "digitalocean" => Self::DigitalOcean(Box::new(DigitalOceanSettings::read(node)?)),
+            "vagrant" => Self::Vagrant(VagrantSettings::read(node)?),
+            "plugin" => Self::Plugin(PluginSettings::read(node)?),
+            _ => Self::Saltify,
+        })
+    }
+}
+
+impl VagrantSettings {
+    fn read(node: &Node) -> Result<Self> {
+        Ok(Self {
+            cwd: node.required("cwd", "the folder of the Vagrantfile")?,
+            machine: node.get("machine")?,
+            provider: node.get("vagrant_provider")?,
+            run_as: node.get("vagrant_runas")?,
+            // The first `up` downloads a box.
+            up_timeout: node.get("vagrant_up_timeout")?.unwrap_or(Duration::from_secs(1800)),
+        })
+    }
+}
+
+impl PluginSettings {
+    fn read(node: &Node) -> Result<Self> {
+        let words: Vec<String> = node.required("command", "the plugin's path, or a list of that and its arguments")?;
+        let origin = &node.at("command").expect("just read").origin;
+        let (program, arguments) = words.split_first().ok_or_else(|| origin.error("`command` is empty"))?;
+        let folder = origin.base();
+        Ok(Self {
+            program: if program.contains('/') { folder.join(super::expand_home(program)) } else { program.into() },
+            arguments: arguments.to_vec(),
+            folder,
+            options: node.get("options")?.unwrap_or_default(),
+            token: node.get("token")?,
+            timeout: node.get("plugin_timeout")?.unwrap_or(Duration::from_secs(600)),
+        })
     }
 }

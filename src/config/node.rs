@@ -1,7 +1,7 @@
 //! Settings as a tree in which every value remembers where it was written.
 
 use std::fmt::{self, Display};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -21,6 +21,14 @@ pub enum Origin {
 }
 
 impl Origin {
+    /// The folder against which a relative path from here is read.
+    pub fn base(&self) -> PathBuf {
+        match self {
+            Self::File { base, .. } => base.to_path_buf(),
+            _ => std::env::current_dir().unwrap_or_default(),
+        }
+    }
+
     pub fn error(&self, message: impl Display) -> Error {
         Error::new(Code::Settings, format!("{self}: {message}"))
     }

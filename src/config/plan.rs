@@ -24,6 +24,10 @@ pub const KEYS: &[&str] = &[
     "minion",
     "grains",
     "keysize",
+    "keygen",
+    "make_master",
+    "master_config",
+    "master_restart",
     "wait",
     "timeout",
     "answer_timeout",
@@ -47,7 +51,7 @@ pub const KEYS: &[&str] = &[
 ];
 
 /// Keys whose table is one secret's source, and so is replaced instead of merged.
-pub const SECRET_KEYS: &[&str] = &["ssh.passphrase", "ssh.password", "ssh.sudo_password", "token"];
+pub const SECRET_KEYS: &[&str] = &["ssh.passphrase", "ssh.password", "ssh.sudo_password", "token", "personal_access_token"];
 
 const OFFICIAL_MIRROR: &str = "https://packages.broadcom.com/artifactory/saltproject-generic/onedir";
 
@@ -65,11 +69,21 @@ pub struct Plan {
     pub minion: Map<String, Json>,
     pub grains: Map<String, Json>,
     pub key_bits: u16,
+    pub keygen: Keygen,
+    /// It is to be a master, with `master_config`, and not a minion.
+    pub make_master: bool,
+    pub master_config: Map<String, Json>,
     pub id_pattern: Option<IdPattern>,
-    pub master_python: Option<PathBuf>,
     pub wait: Option<Duration>,
     pub timeout: Option<Duration>,
     pub answer_timeout: Duration,
+}
+
+/// Where a minion's key is made.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Keygen {
+    Local,
+    Target,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -81,6 +95,8 @@ pub struct SshSettings {
     pub password: Option<SecretSource>,
     pub sudo_password: Option<SecretSource>,
     pub jump: Option<Jumps>,
+    /// Only a provider sets this; a user's is in ssh_config.
+    pub proxy_command: Option<String>,
     pub config: Option<PathBuf>,
     pub known_hosts: Option<Vec<PathBuf>>,
     pub host_key: Option<HostKeyPin>,
@@ -106,6 +122,7 @@ pub enum AgentChoice {
 impl Plan {
     pub(super) fn read(id: MinionId, profile: &str, provider: &str, driver: Driver, node: &Node) -> Result<Self> {
         check_minion_options(&id, node)?;
+        check_master_options(node)?;
         Ok(Self {
             id,
             profile: profile.to_owned(),
@@ -117,8 +134,10 @@ impl Plan {
             minion: node.get("minion")?.unwrap_or_default(),
             grains: node.get("grains")?.unwrap_or_default(),
             key_bits: node.get("keysize")?.map_or(2048, |KeyBits(bits)| bits),
+            keygen: node.get("keygen")?.unwrap_or(Keygen::Local),
+            make_master: node.get("make_master")?.unwrap_or(false),
+            master_config: node.get("master_config")?.unwrap_or_default(),
             id_pattern: node.get("id_pattern")?,
-            master_python: node.get("master_python")?,
             wait: node.get("wait")?,
             timeout: node.get("timeout")?,
             answer_timeout: node.get("answer_timeout")?.unwrap_or(Duration::from_secs(90)),
@@ -142,11 +161,12 @@ impl SshSettings {
         Ok(Self {
             user: node.get("ssh.user")?.map(|UserName(name)| name),
             port: node.get("ssh.port")?,
-            keys: node.get("ssh.key")?.unwrap_or_default(),
+            keys: node.get("ssh.key")?.or(node.get("ssh_key_file")?).unwrap_or_default(),
             passphrase: node.get("ssh.passphrase")?,
             password: node.get("ssh.password")?,
             sudo_password: node.get("ssh.sudo_password")?,
             jump: node.get("ssh.jump")?,
+            proxy_command: None,
             config: node.get("ssh.config")?,
             known_hosts: node.get("ssh.known_hosts")?,
             host_key: node.get("ssh.host_key")?,
@@ -158,14 +178,7 @@ impl SshSettings {
 
 impl AgentSettings {
     pub(super) fn read(node: &Node) -> Result<Self> {
-        // Of a file and a version, the one set in the later layer counts; merging keeps that one last.
-        let last = node
-            .at("agent")
-            .and_then(Node::table)
-            .into_iter()
-            .flatten()
-            .rfind(|(key, _)| ["file", "version"].contains(&key.as_str()));
-        let choice = match last.map(|(key, _)| key.as_str()) {
+        let choice = match node.at("agent").and_then(|agent| agent.last_of(&["file", "version"])) {
             Some("file") => node.get("agent.file")?.map(AgentChoice::File),
             _ => node.get("agent.version")?.map(AgentChoice::Version),
         };
@@ -197,6 +210,31 @@ fn check_minion_options(id: &MinionId, node: &Node) -> Result<()> {
         return Err(option.origin.error(format!("`minion.{key}` can't be set: {why}")).hint("remove it"));
     }
     Ok(())
+}
+
+/// Refuses master options that would make it other than a signing master in the usual place.
+fn check_master_options(node: &Node) -> Result<()> {
+    for (key, option) in node.at("master_config").and_then(Node::table).into_iter().flatten() {
+        let why = match (key.as_str(), &option.value) {
+            ("open_mode" | "auto_accept", Value::Bool(false)) | ("master_sign_pubkey", Value::Bool(true)) => continue,
+            ("open_mode" | "auto_accept", _) => "it lets anyone claim any id",
+            ("master_sign_pubkey", _) => "a master that provision installs signs its key",
+            ("pki_dir" | "root_dir", _) => "the master's keys are kept in /etc/salt/pki/master",
+            _ => continue,
+        };
+        return Err(option.origin.error(format!("`master_config.{key}` can't be set: {why}")).hint("remove it"));
+    }
+    Ok(())
+}
+
+impl FromNode for Keygen {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        match String::from_node(node)?.as_str() {
+            "local" => Ok(Self::Local),
+            "target" => Ok(Self::Target),
+            _ => Err("must be \"local\" or \"target\"".into()),
+        }
+    }
 }
 
 impl FromNode for Version {

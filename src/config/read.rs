@@ -22,6 +22,20 @@ impl Node {
         self.at(key).map(read).transpose()
     }
 
+    pub fn required<T: FromNode>(&self, key: &str, meaning: &str) -> Result<T> {
+        let origin = &self.at("driver").unwrap_or(self).origin;
+        self.get(key)?.ok_or_else(|| origin.error(format!("`{key}` is not set")).hint(format!("set it to {meaning}")))
+    }
+
+    /// Of keys that stand for the same choice, the one from the latest layer: merging keeps that one last.
+    pub fn last_of(&self, keys: &[&str]) -> Option<&str> {
+        self.table()?.keys().map(String::as_str).rfind(|key| keys.contains(key))
+    }
+
+    pub fn get_any<T: FromNode>(&self, keys: &[&str]) -> Result<Option<T>> {
+        self.last_of(keys).map_or(Ok(None), |key| self.get(key))
+    }
+
     /// Refuses any key that is not among the dotted `valid` ones. What lies below a valid key is free.
     pub fn check_keys(&self, valid: &[&str]) -> Result<()> {
         self.check_keys_at("", valid)

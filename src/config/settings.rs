@@ -12,7 +12,9 @@ use crate::error::{Code, Error, OrFail, Result, nearest};
 use crate::model::MinionId;
 
 const FORMAT: u16 = 1;
-const BUILT_IN: &str = "saltify";
+const SALTIFY: &str = "saltify";
+/// Each is a driver, and a provider and a profile of the same name.
+const BUILT_IN: [&str; 2] = [SALTIFY, "digitalocean"];
 
 /// What the command line sets, on top of any profile.
 #[derive(Debug, Clone)]
@@ -65,11 +67,13 @@ pub struct Settings {
 impl Settings {
     /// Reads `provision.toml`, `providers/*.toml` and `profiles/*.toml`. Any of them may be absent.
     pub fn load(folder: &Path) -> Result<Self> {
-        let built_in = |key| Node { value: Value::Text(BUILT_IN.into()), origin: Origin::BuiltIn }.nested_at(&[key]);
         let mut providers = read_named(folder, "providers")?;
         let mut profiles = read_named(folder, "profiles")?;
-        providers.entry(BUILT_IN.into()).or_insert_with(|| built_in("driver"));
-        profiles.entry(BUILT_IN.into()).or_insert_with(|| built_in("provider"));
+        for name in BUILT_IN {
+            let built_in = |key| Node { value: Value::Text(name.into()), origin: Origin::BuiltIn }.nested_at(&[key]);
+            providers.entry(name.into()).or_insert_with(|| built_in("driver"));
+            profiles.entry(name.into()).or_insert_with(|| built_in("provider"));
+        }
 
         let path = folder.join("provision.toml");
         let defaults = if path.symlink_metadata().is_ok() { read_versioned(&path, folder)? } else { Node::empty() };
@@ -94,6 +98,14 @@ impl Settings {
             return Err(driver.origin.error("`driver` belongs in a provider").hint("a profile names its `provider`"));
         }
 
+        for key in ["master_python", "master_restart"] {
+            let mut in_entries = from_provider.at(key).into_iter().chain(own.at(key));
+            if let Some(node) = in_entries.find(|node| matches!(node.origin, Origin::File { .. })) {
+                let message = format!("`{key}` is about the master, which all profiles share");
+                return Err(node.origin.error(message).hint("move it to provision.toml"));
+            }
+        }
+
         let mut merged = self.defaults.clone();
         merged.merge(&from_provider, SECRET_KEYS);
         merged.merge(&own, SECRET_KEYS);
@@ -102,7 +114,7 @@ impl Settings {
 
     /// The plan for a command that has no profile: the defaults and the command line, over plain SSH.
     pub fn plain_plan(&self, id: MinionId, overrides: &Overrides) -> Result<Plan> {
-        Plan::read(id, BUILT_IN, BUILT_IN, Driver::Saltify, &self.without_profile(overrides)?)
+        Plan::read(id, SALTIFY, SALTIFY, Driver::Saltify, &self.without_profile(overrides)?)
     }
 
     pub fn agent_settings(&self, overrides: &Overrides) -> Result<AgentSettings> {
@@ -111,6 +123,10 @@ impl Settings {
 
     pub fn master_python(&self, overrides: &Overrides) -> Result<Option<PathBuf>> {
         Ok(overrides.0.get("master_python")?.or(self.defaults.get("master_python")?))
+    }
+
+    pub fn master_restart(&self, overrides: &Overrides) -> Result<Option<String>> {
+        self.without_profile(overrides)?.get("master_restart")
     }
 
     fn without_profile(&self, overrides: &Overrides) -> Result<Node> {
@@ -167,7 +183,7 @@ fn require(node: &Node, key: &str, entry: &Node, what: &str) -> Result<String> {
             return Err(node.origin.error(format!("unknown key `{typed}`")).hint(format!("did you mean `{wanted}`?")));
         }
     }
-    Err(entry.origin.error(format!("{what} has no `{key}`")).hint(format!("add a line such as {key} = \"{BUILT_IN}\"")))
+    Err(entry.origin.error(format!("{what} has no `{key}`")).hint(format!("add a line such as {key} = \"{SALTIFY}\"")))
 }
 
 /// Reads a file and takes out its optional `format` number.

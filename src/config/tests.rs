@@ -49,6 +49,10 @@ fn every_key_is_in_the_manual() {
     for key in plan::KEYS {
         assert!(manual.contains(&format!("| `{key}` |")), "{key} is missing");
     }
+    for (driver, keys) in &driver::DRIVERS[1..] {
+        let page = fs::read_to_string(format!("{}/docs/{driver}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        keys.iter().for_each(|key| assert!(page.contains(&format!("`{key}`")), "{key} is missing"));
+    }
 }
 
 #[test]
@@ -134,4 +138,22 @@ fn the_id_pattern_must_match_the_whole_id() {
     let check = |pattern| plan_of(&[], "saltify", &[&format!("id_pattern={pattern}")]).unwrap().check_id_pattern();
     assert!(check("db|web-[0-9]+").is_ok());
     assert_eq!(check("web|db").unwrap_err().code, Code::IdOutsidePattern);
+}
+
+#[test]
+fn salt_clouds_names_mean_the_same_and_the_later_layer_wins() {
+    let files = [
+        ("providers/o.toml", "[o]\ndriver = 'digitalocean'\nlocation = 'ams3'\nssh_key_names = 'a, b'\nbackups_enabled = true"),
+        ("profiles/p.toml", "[p]\nprovider = 'o'\nregion = 'fra1'\nssh_key_file = '/k'"),
+    ];
+    let plan = plan_of(&files, "p", &[]).unwrap();
+    let Driver::DigitalOcean(ocean) = plan.driver else { panic!() };
+    assert_eq!((ocean.region.as_deref(), ocean.backups), (Some("fra1"), true));
+    assert_eq!((ocean.account_keys, plan.ssh.keys), (vec!["a".into(), "b".into()], vec!["/k".into()]));
+}
+
+#[test]
+fn a_token_is_not_sent_across_the_internet_in_the_clear() {
+    let error = plan_of(&[], "digitalocean", &["api_root=http://api.example.com/v2"]).unwrap_err();
+    assert!(error.message.contains("must be an https URL"));
 }

@@ -73,6 +73,11 @@ impl Store {
         durable::lock(&self.folder.join("locks").join(id.as_str()), waiting).await
     }
 
+    /// For something that a provider must do one call at a time.
+    pub async fn provider_lock(&self, name: &str, waiting: impl FnOnce()) -> Result<Lock> {
+        durable::lock(&self.folder.join("locks/.providers").join(name), waiting).await
+    }
+
     pub fn record(&self, id: &MinionId) -> Result<Option<Record>> {
         durable::read_json(&self.path("machines", id), RECORD_FORMAT)
     }

@@ -5,7 +5,6 @@ use serde_json::Value;
 
 use super::{Access, Draft, Provider};
 use crate::error::{Code, Error, Result};
-use crate::event::Events;
 use crate::model::{Attempt, Instance};
 
 pub struct Saltify;
@@ -29,11 +28,11 @@ impl Provider for Saltify {
         Err(unable("create"))
     }
 
-    async fn create(&self, _: &str, _: &Attempt, _: &Events) -> Result<Instance> {
+    async fn create(&self, _: &str, _: &Attempt) -> Result<Instance> {
         Err(unable("create"))
     }
 
-    async fn abandon(&self, _: &str, _: &Attempt, _: &Events) -> Result<()> {
+    async fn abandon(&self, _: &str, _: &Attempt) -> Result<()> {
         Ok(())
     }
 
@@ -41,7 +40,7 @@ impl Provider for Saltify {
         Ok(Some(Access::default()))
     }
 
-    async fn destroy(&self, _: &Instance, _: &Events) -> Result<()> {
+    async fn destroy(&self, _: &Instance) -> Result<()> {
         Err(unable("destroy"))
     }
 }

@@ -137,6 +137,10 @@ async fn read_key(path: &Path) -> KeyFile {
     }
 }
 
+pub async fn public_half(path: &Path) -> Option<PublicKey> {
+    read_key(path).await.public.map(PublicKey::from)
+}
+
 fn certificates_for(path: &Path, key: Option<&KeyData>, hop: &Hop) -> impl Iterator<Item = Certificate> {
     let paths = hop.certificates.iter().cloned().chain([with_suffix(path, "-cert.pub")]);
     paths

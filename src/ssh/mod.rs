@@ -15,5 +15,6 @@ mod transport;
 pub use connection::{Connection, Target};
 pub use credentials::Credentials;
 pub use host_key::{HostKey, KnownKeys};
+pub use identities::public_half;
 pub use reply::Reply;
 pub use shell::{Call, RootShell, quote};

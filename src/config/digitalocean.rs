@@ -1,0 +1,165 @@
+//! The settings of the DigitalOcean driver, under our names and salt-cloud's.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use reqwest::Url;
+
+use super::node::Node;
+use super::read::FromNode;
+use super::secret_source::SecretSource;
+use crate::error::Result;
+
+#[rustfmt::skip]
+pub(super) const KEYS: &[&str] = &[
+    "token", "personal_access_token", "api_root",
+    "image", "size", "region", "location", "vpc", "vpc_name", "vpc_uuid",
+    "tags", "ipv6", "backups", "backups_enabled", "monitoring", "private_networking",
+    "ssh_keys", "ssh_key_name", "ssh_key_names", "ssh_key_file", "ssh_interface",
+    "user_data", "user_data_file", "userdata_file",
+    "create_dns_record", "dns_domain", "dns_hostname",
+    "wait_for_ip_timeout", "wait_for_ip_interval", "lost_reply_timeout",
+];
+
+const TOKEN_VARIABLES: [&str; 3] = ["DIGITALOCEAN_TOKEN", "DIGITALOCEAN_ACCESS_TOKEN", "DO_API_TOKEN"];
+
+#[derive(Debug, Clone)]
+pub struct DigitalOceanSettings {
+    pub token: SecretSource,
+    pub api_root: Url,
+    pub image: String,
+    pub size: String,
+    pub region: Option<String>,
+    pub vpc: Option<String>,
+    pub tags: Vec<String>,
+    pub ipv6: bool,
+    pub backups: bool,
+    pub monitoring: bool,
+    pub private_networking: bool,
+    /// Keys in the account, by name, id or fingerprint.
+    pub account_keys: Vec<String>,
+    pub interface: Interface,
+    pub user_data: Option<UserData>,
+    pub dns: Option<DnsSettings>,
+    pub address_timeout: Duration,
+    pub poll_interval: Duration,
+    pub lost_reply_timeout: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Interface {
+    Public,
+    Private,
+}
+
+#[derive(Debug, Clone)]
+pub enum UserData {
+    Text(String),
+    File(PathBuf),
+}
+
+/// What is left out comes from the machine's name.
+#[derive(Debug, Clone)]
+pub struct DnsSettings {
+    pub domain: Option<String>,
+    pub hostname: Option<String>,
+}
+
+impl DigitalOceanSettings {
+    pub(super) fn read(node: &Node) -> Result<Self> {
+        let flag = |keys: &[&str]| node.get_any(keys).map(Option::unwrap_or_default);
+        let seconds = |key, default| node.get(key).map(|set| set.unwrap_or(Duration::from_secs(default)));
+        let variable = TOKEN_VARIABLES.into_iter().find(|name| std::env::var_os(name).is_some());
+        let dns = DnsSettings { domain: node.get("dns_domain")?, hostname: node.get("dns_hostname")? };
+        let wants_dns = node.get("create_dns_record")?.unwrap_or(dns.domain.is_some() || dns.hostname.is_some());
+
+        let mut account_keys = Vec::from_iter(node.get::<String>("ssh_key_name")?);
+        for key in ["ssh_keys", "ssh_key_names"] {
+            account_keys.extend(node.get(key)?.into_iter().flat_map(|CommaList(names)| names));
+        }
+        Ok(Self {
+            token: (node.get_any(&["token", "personal_access_token"])?)
+                .unwrap_or_else(|| SecretSource::Env(variable.unwrap_or(TOKEN_VARIABLES[0]).into())),
+            api_root: (node.get("api_root")?)
+                .map_or_else(|| "https://api.digitalocean.com/v2".parse().expect("a valid URL"), |ApiRoot(url)| url),
+            image: node.get("image")?.unwrap_or_else(|| "debian-12-x64".into()),
+            size: node.get("size")?.unwrap_or_else(|| "s-1vcpu-1gb".into()),
+            region: node.get_any(&["region", "location"])?,
+            vpc: node.get_any(&["vpc", "vpc_name", "vpc_uuid"])?,
+            tags: node.get("tags")?.map_or(Vec::new(), |Tags(tags)| tags),
+            ipv6: flag(&["ipv6"])?,
+            backups: flag(&["backups", "backups_enabled"])?,
+            monitoring: flag(&["monitoring"])?,
+            private_networking: flag(&["private_networking"])?,
+            account_keys,
+            interface: node.get("ssh_interface")?.unwrap_or(Interface::Public),
+            user_data: match node.last_of(&["user_data", "user_data_file", "userdata_file"]) {
+                Some("user_data") => node.get("user_data")?.map(UserData::Text),
+                Some(key) => node.get(key)?.map(UserData::File),
+                None => None,
+            },
+            dns: wants_dns.then_some(dns),
+            address_timeout: seconds("wait_for_ip_timeout", 600)?,
+            poll_interval: seconds("wait_for_ip_interval", 5)?.max(Duration::from_millis(100)),
+            lost_reply_timeout: seconds("lost_reply_timeout", 45)?,
+        })
+    }
+}
+
+impl FromNode for Interface {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        match String::from_node(node)?.as_str() {
+            "public" | "public_ips" => Ok(Self::Public),
+            "private" | "private_ips" => Ok(Self::Private),
+            _ => Err("must be \"public\" or \"private\"".into()),
+        }
+    }
+}
+
+struct ApiRoot(Url);
+
+impl FromNode for ApiRoot {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        let url = Url::from_node(node)?;
+        let host = url.host_str().unwrap_or_default();
+        let is_near = match host.trim_matches(['[', ']']).parse() {
+            Ok(IpAddr::V4(address)) => address.is_loopback() || address.is_private(),
+            Ok(IpAddr::V6(address)) => address.is_loopback(),
+            Err(_) => host == "localhost",
+        };
+        if url.scheme() == "https" || is_near {
+            Ok(Self(url))
+        } else {
+            Err("must be an https URL, or the token would cross the internet in the clear".into())
+        }
+    }
+}
+
+/// A list, or text with commas.
+struct CommaList(Vec<String>);
+
+impl FromNode for CommaList {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        let items = match String::from_node(node) {
+            Ok(text) => text.split(',').map(|item| item.trim().to_owned()).filter(|item| !item.is_empty()).collect(),
+            Err(_) => Vec::from_node(node)?,
+        };
+        Ok(Self(items))
+    }
+}
+
+struct Tags(Vec<String>);
+
+impl FromNode for Tags {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        let CommaList(tags) = CommaList::from_node(node)?;
+        let is_valid = |tag: &str| {
+            (1..=255).contains(&tag.len()) && tag.chars().all(|c| c.is_ascii_alphanumeric() || ":-_".contains(c))
+        };
+        match tags.iter().find(|tag| !is_valid(tag)) {
+            Some(tag) => Err(format!("has {tag:?}, but a tag holds only letters, digits, ':', '-' and '_'")),
+            None => Ok(Self(tags)),
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Droplets. Names are not unique there, so all that is destroyed is destroyed by id.
+
+mod api;
+mod catalogue;
+mod create;
+mod dns;
+mod droplet;
+mod limiter;
+mod login;
+mod user_data;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+pub use self::api::Accounts;
+use self::api::{Api, read};
+use self::dns::Dns;
+use self::droplet::Droplet;
+use super::{Access, Catalogue, Draft, Provider, Vouch};
+use crate::config::DigitalOceanSettings;
+use crate::error::{Code, Error, Result};
+use crate::event::Events;
+use crate::journal::Store;
+use crate::keygen;
+use crate::model::{Attempt, Destination, Instance};
+use crate::ssh::HostKey;
+
+pub struct DigitalOcean {
+    api: Arc<Api>,
+    settings: DigitalOceanSettings,
+    own_keys: Vec<PathBuf>,
+    key_folder: PathBuf,
+    events: Events,
+    progress: Mutex<Option<create::Progress>>,
+}
+
+/// What an attempt and an instance keep.
+#[derive(Serialize, Deserialize)]
+struct Notes {
+    account: String,
+    dns: Option<Dns>,
+    /// These two only if we created it.
+    attempt: Option<String>,
+    host_key: Option<HostKey>,
+}
+
+fn tag_of(attempt: &str) -> String {
+    format!("provision:{attempt}")
+}
+
+impl DigitalOcean {
+    pub fn new(api: Arc<Api>, settings: DigitalOceanSettings, own_keys: Vec<PathBuf>, store: &Store, events: Events) -> Self {
+        Self { api, settings, own_keys, key_folder: store.login_keys(), events, progress: Mutex::default() }
+    }
+
+    fn notes(&self, dns: Option<Dns>) -> Value {
+        json!(Notes { account: self.api.account.clone(), dns, attempt: None, host_key: None })
+    }
+
+    fn instances(&self, droplets: Vec<Droplet>) -> Vec<Instance> {
+        droplets.into_iter().map(|Droplet { id, name, .. }| Instance { id: id.to_string(), name, notes: self.notes(None) }).collect()
+    }
+
+    /// To another account, our droplet looks as if it had gone. A new token of the same account still sees its tag.
+    async fn check_account(&self, notes: &Notes, tag: &str) -> Result<()> {
+        if notes.account == self.api.account || self.api.get::<Value>(&["tags", tag], "tag").await?.is_some() {
+            return Ok(());
+        }
+        Err(Error::new(Code::Provider, format!("its droplet was made with another token, and this one's account has no tag {tag}"))
+            .hint("use a token of that account; if this is that account, make the tag and try again"))
+    }
+
+    /// What is left of an attempt once its droplet has gone.
+    async fn discard_marks(&self, attempt: &str) -> Result<()> {
+        self.discard_login_key(attempt).await?;
+        if let Err(error) = self.api.delete(&["tags", &tag_of(attempt)]).await {
+            self.events.debug(format!("its empty tag stays: {error}"));
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Provider for DigitalOcean {
+    async fn find(&self, name: &str) -> Result<Option<Instance>> {
+        super::only(name, self.instances(self.named(name).await?))
+    }
+
+    async fn list(&self) -> Result<Vec<Instance>> {
+        Ok(self.instances(self.droplets(&[]).await?))
+    }
+
+    async fn draft(&self, name: &str) -> Result<Draft> {
+        if name.contains('_') || name.ends_with(['.', '-']) {
+            return Err(Error::new(Code::BadId, "a droplet's name can't hold '_', or end with '.' or '-'").hint("choose another id"));
+        }
+        user_data::compose(self.settings.user_data.as_ref(), &keygen::mint_ssh_key())?;
+        self.own_key().await?;
+        let mut summary = catalogue::order(&self.api, &self.settings).await?.summary;
+        let mut dns = None;
+        if let Some(settings) = &self.settings.dns {
+            let dns = dns.insert(Dns::plan(&self.api, settings, name).await?);
+            summary += &format!(", with the DNS name {}", dns.full_name());
+            if dns.has_other_addresses() {
+                self.events.warn(format!("{} has another address already, which stays", dns.full_name()));
+            }
+        }
+        Ok(Draft { summary, notes: self.notes(dns) })
+    }
+
+    async fn create(&self, name: &str, attempt: &Attempt) -> Result<Instance> {
+        self.create_droplet(name, attempt).await
+    }
+
+    async fn abandon(&self, name: &str, attempt: &Attempt) -> Result<()> {
+        self.abandon_droplet(name, attempt).await
+    }
+
+    async fn reach(&self, instance: &Instance) -> Result<Option<Access>> {
+        let Notes { attempt, host_key, .. } = read(&instance.notes)?;
+        let Some(mut droplet) = self.droplet(&instance.id).await? else { return Ok(None) };
+        if ["off", "archive"].contains(&droplet.status.as_str()) {
+            return Err(Error::new(Code::Unreachable, format!("droplet {} is {}", droplet.id, droplet.status)).hint("power it on"));
+        }
+        if droplet.ready_at(self.settings.interface).is_none() {
+            droplet = self.await_address(droplet.id, None).await?;
+        }
+        let address = droplet.ready_at(self.settings.interface).expect("just awaited");
+        Ok(Some(Access {
+            destination: Some(Destination { user: Some("root".into()), host: address.to_string(), port: Some(22) }),
+            keys: attempt.iter().map(|attempt| self.minted_key(attempt)).filter(|key| key.exists()).collect(),
+            proxy_command: None,
+            host_key: host_key.map_or(Vouch::Nothing, Vouch::Seeded),
+            boot_time: Duration::from_secs(300),
+        }))
+    }
+
+    async fn destroy(&self, instance: &Instance) -> Result<()> {
+        let notes: Notes = read(&instance.notes)?;
+        let existed = self.api.delete(&["droplets", &instance.id]).await?;
+        let Some(attempt) = &notes.attempt else { return Ok(()) };
+        if !existed {
+            self.check_account(&notes, &tag_of(attempt)).await?;
+        }
+        if let Some(dns) = &notes.dns {
+            dns.withdraw(&self.api).await?;
+        }
+        self.delete_tagged(&tag_of(attempt), instance.id.parse().ok().filter(|_| existed)).await?;
+        self.discard_marks(attempt).await
+    }
+
+    async fn catalogue(&self, catalogue: Catalogue) -> Result<Vec<Map<String, Value>>> {
+        catalogue::rows(&self.api, catalogue).await
+    }
+}

@@ -1,0 +1,175 @@
+//! A provider in another program. docs/plugin.md gives the protocol: one JSON request, one JSON reply.
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use secrecy::zeroize::Zeroizing;
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use super::{Access, Draft, Provider, Vouch, process};
+use crate::config::PluginSettings;
+use crate::error::{Code, Error, Result};
+use crate::event::Events;
+use crate::model::{Attempt, Destination, Instance};
+use crate::ssh::HostKey;
+
+const PROTOCOL: u64 = 1;
+
+pub struct Plugin {
+    pub settings: PluginSettings,
+    pub token: Option<SecretString>,
+    pub events: Events,
+}
+
+#[derive(Deserialize)]
+struct Complaint {
+    message: String,
+    hint: Option<String>,
+    #[serde(default)]
+    temporary: bool,
+}
+
+#[derive(Deserialize)]
+struct Address {
+    host: Destination,
+    #[serde(default)]
+    keys: Vec<PathBuf>,
+    host_key: Option<HostKey>,
+    boot_seconds: Option<u16>,
+}
+
+impl Plugin {
+    async fn ask<T: DeserializeOwned>(&self, verb: &str, mut request: Value) -> Result<T> {
+        let PluginSettings { program, arguments, folder, options, timeout, .. } = &self.settings;
+        let fail = |code, what: String| Error::new(code, format!("the plugin {}, asked to {verb}, {what}", program.display()));
+        let token = self.token.as_ref().map(ExposeSecret::expose_secret);
+        for (key, value) in [("protocol", json!(PROTOCOL)), ("verb", json!(verb)), ("options", json!(options)), ("token", json!(token))] {
+            request[key] = value;
+        }
+
+        let mut command = Command::new(program);
+        command.args(arguments).current_dir(folder).stdin(Stdio::piped());
+        let ran = process::run(command, Zeroizing::new(format!("{request}\n").into()), *timeout).await;
+        let ran = ran.map_err(|error| match error.kind() {
+            ErrorKind::TimedOut => fail(Code::TimedOut, format!("did not finish in {}", humantime::format_duration(*timeout)))
+                .hint("try again, or raise plugin_timeout"),
+            _ => fail(Code::Provider, format!("failed: {error}")).hint("check `command`, and that the file is executable"),
+        })?;
+
+        let conceal = |text: &str| token.map_or_else(|| text.to_owned(), |token| text.replace(token, "********"));
+        let said = process::tail(&conceal(&ran.stderr));
+        said.iter().for_each(|line| self.events.debug(format!("plugin: {line}")));
+        let broken = |what| fail(Code::Provider, what).hint("the plugin must speak protocol 1; see docs/plugin.md").log(said.clone());
+        match read_reply(&conceal(&ran.stdout)) {
+            Ok(Err(Complaint { message, hint, temporary })) => {
+                Err(fail(if temporary { Code::ProviderUnavailable } else { Code::Provider }, format!("says: {message}"))
+                    .hint(hint.unwrap_or_else(|| "mend that, then try again".into())))
+            }
+            _ if !ran.status.success() => Err(broken(format!("ended with {}", ran.status))),
+            Ok(Ok(result)) => Ok(result),
+            Err(why) => Err(broken(why)),
+        }
+    }
+}
+
+/// A reply must say what it means: an empty one that passed for "no such machine" would create a second.
+fn read_reply<T: DeserializeOwned>(printed: &str) -> Result<Result<T, Complaint>, String> {
+    let reply: Value = serde_json::from_str(printed).map_err(|error| format!("printed what is not JSON: {error}"))?;
+    let malformed = |error| format!("gave a reply that does not fit: {error}");
+    match (reply["protocol"].as_u64(), reply.get("error").filter(|error| !error.is_null()), reply.get("result")) {
+        (None, ..) => Err("gave a reply with no `protocol` number".into()),
+        (Some(other), ..) if other != PROTOCOL => Err(format!("speaks protocol {other}")),
+        (_, Some(error), _) => Complaint::deserialize(error).map(Err).map_err(malformed),
+        (_, _, Some(result)) => T::deserialize(result).map(Ok).map_err(malformed),
+        _ => Err("gave a reply with neither `result` nor `error`".into()),
+    }
+}
+
+#[async_trait]
+impl Provider for Plugin {
+    async fn find(&self, name: &str) -> Result<Option<Instance>> {
+        let mut found: Vec<Instance> = self.ask("find", json!({"name": name})).await?;
+        found.retain(|instance| instance.name.eq_ignore_ascii_case(name));
+        super::only(name, found)
+    }
+
+    async fn list(&self) -> Result<Vec<Instance>> {
+        self.ask("list", json!({})).await
+    }
+
+    async fn draft(&self, name: &str) -> Result<Draft> {
+        Ok(Draft { summary: self.ask("draft", json!({"name": name})).await?, notes: Value::Null })
+    }
+
+    async fn create(&self, name: &str, attempt: &Attempt) -> Result<Instance> {
+        self.ask("create", json!({"name": name, "attempt": attempt.token})).await
+    }
+
+    async fn abandon(&self, name: &str, attempt: &Attempt) -> Result<()> {
+        self.ask::<IgnoredAny>("abandon", json!({"name": name, "attempt": attempt.token})).await.map(drop)
+    }
+
+    async fn reach(&self, instance: &Instance) -> Result<Option<Access>> {
+        let address: Option<Address> = self.ask("reach", json!({"instance": instance})).await?;
+        Ok(address.map(|address| Access {
+            destination: Some(address.host),
+            keys: address.keys.iter().map(|key| self.settings.folder.join(key)).collect(),
+            proxy_command: None,
+            host_key: address.host_key.map_or(Vouch::Nothing, Vouch::Key),
+            boot_time: Duration::from_secs(address.boot_seconds.unwrap_or(300).into()),
+        }))
+    }
+
+    async fn destroy(&self, instance: &Instance) -> Result<()> {
+        self.ask::<IgnoredAny>("destroy", json!({"instance": instance})).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn failure(script: &str) -> Error {
+        let settings = PluginSettings {
+            program: "sh".into(),
+            arguments: vec!["-c".into(), script.into()],
+            folder: "/".into(),
+            options: Default::default(),
+            token: None,
+            timeout: Duration::from_secs(if script.contains("sleep") { 1 } else { 60 }),
+        };
+        Plugin { settings, token: Some("hunter2".into()), events: Events::discarded() }.find("web").await.unwrap_err()
+    }
+
+    #[tokio::test]
+    async fn a_plugin_that_hangs_crashes_or_prints_nonsense_gets_a_clear_error() {
+        for (script, expected) in [
+            ("exec sleep 600", "did not finish in 1s"),
+            ("kill -SEGV $$", "ended with signal: 11"),
+            (r#"echo '{"protocol": 1, "result": []}'; exit 4"#, "ended with exit status: 4"),
+            ("echo hello", "not JSON"),
+            ("true", "not JSON"),
+            ("exec yes", "over 32 MiB"),
+            ("echo {}", "no `protocol` number"),
+            (r#"echo '{"protocol": 2, "result": []}'"#, "speaks protocol 2"),
+            (r#"echo '{"protocol": 1}'"#, "neither `result` nor `error`"),
+            (r#"echo '{"protocol": 1, "result": [{"name": "web"}]}'"#, "missing field `id`"),
+            (r#"echo '{"protocol": 1, "error": {"message": "no quota"}}'; exit 1"#, "says: no quota"),
+        ] {
+            let message = failure(script).await.message;
+            assert!(message.starts_with("the plugin sh, asked to find, ") && message.contains(expected), "{message}");
+        }
+    }
+
+    #[tokio::test]
+    async fn the_token_arrives_on_standard_input_and_is_not_repeated() {
+        assert!(failure("cat >&2").await.log[0].contains(r#""token":"********""#));
+    }
+}
