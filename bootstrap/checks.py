@@ -58,6 +58,18 @@ def key() -> None:
         say("key_pair")
 
 
+def mint(bits: str, private_path: str, public_path: str) -> None:
+    from cryptography.hazmat.primitives import serialization as forms
+    from cryptography.hazmat.primitives.asymmetric import rsa
+
+    pair = rsa.generate_private_key(65537, int(bits))
+    private = pair.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.TraditionalOpenSSL, forms.NoEncryption())
+    public = pair.public_key().public_bytes(forms.Encoding.PEM, forms.PublicFormat.SubjectPublicKeyInfo)
+    for path, mode, content in ((private_path, 0o400, private), (public_path, 0o644, public)):
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(content)
+
+
 def read_yaml(path: str) -> dict[str, Any]:
     import salt.utils.yaml
 
@@ -94,7 +106,7 @@ def grains(current: str, applied_before: str, wanted: str) -> None:
     print(salt.utils.yaml.safe_dump({**kept, **read_yaml(wanted)}, default_flow_style=False))
 
 
-COMMANDS: dict[str, Callable[..., None]] = {"trial": trial, "key": key, "config": config, "grains": grains}
+COMMANDS: dict[str, Callable[..., None]] = {each.__name__: each for each in (trial, key, mint, config, grains)}
 
 if __name__ == "__main__":
     COMMANDS[sys.argv[1]](*sys.argv[2:])

@@ -34,6 +34,29 @@ put_key() {
   put_file "$PKI/minion.pub" 644 "$2"
 }
 
+# mint_key BITS: the private half never leaves the machine.
+mint_key() {
+  make_folder "$PKI" 700
+  stage "$PKI/minion.pem"
+  stage "$PKI/minion.pub"
+  check mint "$1" "$PKI/minion.pem.provision-new" "$PKI/minion.pub.provision-new"
+  swap_in "$PKI/minion.pem"
+  swap_in "$PKI/minion.pub"
+  say_file minted "$PKI/minion.pub"
+}
+
+# A minion that does not verify ignores this file, so it needs no restart and no undo list.
+stage_signing_key() {
+  printf %s "$1" >"$PKI/master_sign.pub.provision-new"
+  mv "$PKI/master_sign.pub.provision-new" "$PKI/master_sign.pub"
+  relabel "$PKI/master_sign.pub"
+}
+
+unstage_signing_key() {
+  rm -f "$PKI/master_sign.pub.provision-new"
+  ! grep -qx 'verify_master_pubkey_sign: false' "$DROP_IN" || rm -f "$PKI/master_sign.pub"
+}
+
 # put_trust master_sign.pub|minion_master.pub KEY
 put_trust() {
   make_folder "$PKI" 700

@@ -15,6 +15,7 @@ probe() {
   probe_salt
   probe_identity
   probe_service
+  probe_master
   say unsettled "$(unsettled_run)"
 }
 

@@ -53,6 +53,16 @@ pub struct Service {
     pub running: bool,
 }
 
+/// Any master on the machine.
+#[derive(Debug, Clone, Default)]
+pub struct LocalMaster {
+    pub service: Service,
+    pub has_key: bool,
+    /// The installed onedir can run one.
+    pub has_launcher: bool,
+    pub drop_in: Option<String>,
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Facts {
     pub init: Init,
@@ -61,6 +71,7 @@ pub struct Facts {
     pub packaged: bool,
     pub identity: Identity,
     pub service: Service,
+    pub master: LocalMaster,
     /// The address from which the machine saw us come.
     pub client_address: Option<String>,
     probed: Reply,
@@ -98,6 +109,10 @@ impl Facts {
             ));
         }
         let key = |name| reply.text(name).filter(|text| !text.trim().is_empty()).map(PublicPem::from);
+        let service = |name: &str| {
+            let is = |state| reply.has(&format!("{name}_{state}"));
+            Service { defined: is("defined"), enabled: is("enabled"), running: is("running") }
+        };
         let drop_in = reply.text("drop_in");
         let our_id = drop_in.iter().flat_map(|text| text.lines()).find_map(|line| line.strip_prefix("id:"));
         Ok(Self {
@@ -125,10 +140,12 @@ impl Facts {
                 applied_grains: reply.text("applied_grains"),
                 drop_in,
             },
-            service: Service {
-                defined: reply.has("service_defined"),
-                enabled: reply.has("service_enabled"),
-                running: reply.has("service_running"),
+            service: service("service"),
+            master: LocalMaster {
+                service: service("master"),
+                has_key: reply.has("master_has_key"),
+                has_launcher: reply.has("master_launcher"),
+                drop_in: reply.text("master_drop_in"),
             },
             client_address,
             probed: reply,

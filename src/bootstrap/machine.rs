@@ -12,7 +12,17 @@ macro_rules! scripts {
 }
 
 static LIBRARY: LazyLock<String> = LazyLock::new(|| {
-    let shell = scripts!["common.sh", "python.sh", "transaction.sh", "service.sh", "probe.sh", "agent.sh", "minion.sh"];
+    let shell = scripts![
+        "common.sh",
+        "python.sh",
+        "transaction.sh",
+        "service.sh",
+        "probe.sh",
+        "agent.sh",
+        "minion.sh",
+        "master.sh",
+        "host-key.sh"
+    ];
     format!("{shell}\nCHECKS={}", quote(scripts!["checks.py"]))
 });
 

@@ -8,7 +8,9 @@ use crate::config::Plan;
 use crate::error::{Code, Error, Result};
 use crate::model::{Destination, PublicPem, Trust};
 
-const HEADER: &str = "# Written by provision, which replaces it. Put your own settings in another file.\n";
+pub(super) const HEADER: &str = "# Written by provision, which replaces it. Put your own settings in another file.\n";
+
+const VERIFYING: [&str; 2] = ["verify_master_pubkey_sign", "always_verify_signature"];
 
 /// What a minion must know of its master.
 pub struct MasterLink<'a> {
@@ -57,8 +59,7 @@ impl MinionConfig {
             }
         }
         options.extend(plan.minion.clone().into_iter().filter(|(name, _)| name != "id"));
-        options.insert("verify_master_pubkey_sign".into(), signed.into());
-        options.insert("always_verify_signature".into(), signed.into());
+        options.extend(VERIFYING.map(|name| (name.into(), signed.into())));
 
         Ok(Self {
             drop_in: format!("{HEADER}{}", yaml::document(&options)),
@@ -66,6 +67,25 @@ impl MinionConfig {
             trust: link.trust,
             anchor: link.anchor.clone(),
             masters: endpoints(&options)?,
+        })
+    }
+
+    /// What the machine has now, changed only in how it verifies its master.
+    pub fn retrusted(identity: &Identity, link: &MasterLink<'_>) -> Result<Self> {
+        let drop_in = identity.drop_in.as_ref().ok_or_else(|| {
+            Error::new(Code::Machine, "the minion's config is no longer provision's")
+                .hint("enrol it again with -p PROFILE")
+        })?;
+        let retrust = |line: &str| match line.split_once(':') {
+            Some((name, _)) if VERIFYING.contains(&name) => format!("{name}: {}\n", link.trust == Trust::Signed),
+            _ => format!("{line}\n"),
+        };
+        Ok(Self {
+            drop_in: drop_in.lines().map(retrust).collect(),
+            grains: identity.applied_grains.clone().unwrap_or_default(),
+            trust: link.trust,
+            anchor: link.anchor.clone(),
+            masters: Vec::new(),
         })
     }
 

@@ -1,14 +1,17 @@
 //! Installs the minion. The work is done on the machine, by the scripts in `bootstrap/`.
 
 mod facts;
+mod host_key;
 mod machine;
+mod master;
 mod minion_config;
 mod steps;
 mod yaml;
 
 pub use facts::{Facts, Identity, Init};
 pub use machine::Machine;
+pub use master::master_config;
 pub use minion_config::{MasterLink, MinionConfig};
-pub use steps::{Diagnosis, Files, Nonce, Settlement};
+pub use steps::{Diagnosis, Files, NewKey, Settlement};
 
 const AGENT_FOLDER: &str = "/opt/saltstack/salt";

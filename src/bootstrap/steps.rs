@@ -10,19 +10,24 @@ use super::minion_config::MinionConfig;
 use crate::agent::{Agent, Encoding, Payload};
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::{Event, Events};
-use crate::keygen::KeyPair;
+use crate::keygen::{self, KeyPair};
 use crate::model::{MinionId, PublicPem, Version, random_token};
-use crate::ssh::Call;
+use crate::ssh::{Call, Reply};
 
-const MINION: &str = "salt-minion";
+pub(super) const MINION: &str = "salt-minion";
 
 /// What `configure` writes. Whatever is left out stays as it is.
 pub struct Files<'a> {
     pub id: &'a MinionId,
     pub take_over: bool,
     pub new_agent: bool,
-    pub key: Option<&'a KeyPair>,
+    pub key: Option<&'a NewKey>,
     pub config: Option<&'a MinionConfig>,
+}
+
+pub enum NewKey {
+    Minted(KeyPair),
+    OnMachine { bits: u16 },
 }
 
 /// A secret that only this machine has, and where.
@@ -42,6 +47,13 @@ pub enum Settlement {
 pub struct Diagnosis {
     pub running: bool,
     pub log: Vec<String>,
+}
+
+impl From<Reply> for Diagnosis {
+    fn from(reply: Reply) -> Self {
+        let log = reply.all("log").map(|line| line.chars().take(400).collect()).collect();
+        Self { running: reply.has("running"), log }
+    }
 }
 
 impl Machine {
@@ -115,7 +127,8 @@ impl Machine {
     }
 
     /// Stops any running minion, then puts the agent, the keys, the config and the service in place.
-    pub async fn configure(&mut self, files: &Files<'_>, facts: &Facts, events: &Events) -> Result<()> {
+    /// Returns the public half of any new key.
+    pub async fn configure(&mut self, files: &Files<'_>, facts: &Facts, events: &Events) -> Result<Option<PublicPem>> {
         let mut call = Call::new("suspend_service", &[MINION]);
         if files.take_over {
             call = call.then("take_over", &[]);
@@ -124,9 +137,11 @@ impl Machine {
         if !facts.packaged {
             call = call.then("link_commands", &[MINION, "salt-call"]);
         }
-        if let Some(key) = files.key {
-            call = call.then("put_key", &[key.private.expose_secret(), key.public.as_str()]);
-        }
+        call = match files.key {
+            Some(NewKey::Minted(key)) => call.then("put_key", &[key.private.expose_secret(), key.public.as_str()]),
+            Some(NewKey::OnMachine { bits }) => call.then("mint_key", &[&bits.to_string()]),
+            None => call,
+        };
         if let Some(config) = files.config {
             call = call.then("put_trust", &[config.anchor_file(), config.anchor.as_str()]);
             call = call.then("put_config", &[files.id.as_str(), &config.drop_in]);
@@ -150,13 +165,30 @@ impl Machine {
         for option in reply.all("shadowed") {
             events.warn(format!("another file in /etc/salt/minion.d overrides minion.{option}"));
         }
-        match reply.all("overruled").collect::<Vec<_>>().join(", ") {
-            options if options.is_empty() => Ok(()),
-            options => {
-                Err(Error::new(Code::MachineTaken, format!("other config in /etc/salt on the machine sets {options}"))
-                    .hint("remove that, or use --takeover to back up all of its config and start afresh"))
-            }
+        if reply.has("overruled") {
+            let options = reply.all("overruled").collect::<Vec<_>>().join(", ");
+            return Err(Error::new(
+                Code::MachineTaken,
+                format!("other config in /etc/salt on the machine sets {options}"),
+            )
+            .hint("remove that, or use --takeover to back up all of its config and start afresh"));
         }
+        let public_half = |key: &NewKey| match key {
+            NewKey::Minted(key) => Ok(key.public.clone()),
+            NewKey::OnMachine { .. } => {
+                keygen::read_public(&reply.text("minted").unwrap_or_default()).ok_or_else(|| {
+                    Error::new(Code::Machine, "what the machine made is not an RSA key").hint("set keygen to \"local\"")
+                })
+            }
+        };
+        files.key.map(public_half).transpose()
+    }
+
+    /// `None` takes a staged key away again.
+    pub async fn stage_signing_key(&mut self, key: Option<&PublicPem>) -> Result<()> {
+        let call =
+            key.map_or(Call::new("unstage_signing_key", &[]), |key| Call::new("stage_signing_key", &[key.as_str()]));
+        self.call("stage the signing key", call).await.map(drop)
     }
 
     pub async fn start_minion(&mut self) -> Result<()> {
@@ -164,9 +196,7 @@ impl Machine {
     }
 
     pub async fn diagnose(&mut self) -> Result<Diagnosis> {
-        let reply = self.call("read the minion's log", Call::new("diagnose", &[])).await?;
-        let log = reply.all("log").map(|line| line.chars().take(400).collect()).collect();
-        Ok(Diagnosis { running: reply.has("running"), log })
+        self.call("read the minion's log", Call::new("diagnose", &[])).await.map(Diagnosis::from)
     }
 
     pub async fn leave_nonce(&mut self) -> Result<Nonce> {
@@ -210,7 +240,7 @@ impl Machine {
 }
 
 /// `folder` is one of the few that the probe looks in, so it needs no quoting.
-fn service_text(init: Init, name: &str, folder: &str) -> String {
+pub(super) fn service_text(init: Init, name: &str, folder: &str) -> String {
     let template = match init {
         Init::Systemd => include_str!("../../bootstrap/services/systemd.service"),
         Init::OpenRc => include_str!("../../bootstrap/services/openrc.sh"),

@@ -58,9 +58,7 @@ fn own_arch() -> Result<Arch> {
 async fn prune(context: &Context, all: bool) -> Result<Vec<Agent>> {
     let (mut in_use, mut cached): (Vec<Version>, Vec<Agent>) = Default::default();
     if !all {
-        for id in context.store.recorded_ids()? {
-            in_use.extend(context.store.record(&id)?.and_then(|record| record.minion?.agent_version));
-        }
+        in_use.extend(context.store.records()?.into_iter().filter_map(|record| record.minion?.agent_version));
         cached = context.agents.list()?;
     }
     let is_newest = |agent: &Agent| {

@@ -3,7 +3,7 @@
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
-use clap::{ArgAction, Args, Parser, Subcommand};
+use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand};
 
 use crate::config::parse_duration;
 use crate::model::{Arch, Destination, Version};
@@ -24,6 +24,7 @@ Exit status: 0 done, 1 failed, 2 usage or settings, 3 refused to protect trust,
     override_usage = "provision -p PROFILE [OPTIONS] NAME...\n       provision -d [OPTIONS] NAME...\n       provision COMMAND"
 )]
 #[command(disable_help_subcommand = true, max_term_width = 100)]
+#[command(group(ArgGroup::new("catalogue").conflicts_with_all(["names", "destroy", "query"])))]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -43,6 +44,30 @@ pub struct Cli {
     /// With -d, remove the agent too
     #[arg(long, requires = "destroy")]
     pub purge: bool,
+
+    /// With -d, do not destroy a machine that provision created
+    #[arg(long, requires = "destroy", conflicts_with = "instance")]
+    pub keep_machine: bool,
+
+    /// The provider's id of the machine; with -d, destroy it although provision did not create it
+    #[arg(long, value_name = "ID")]
+    pub instance: Option<String>,
+
+    /// The same as `provision status`
+    #[arg(short = 'Q', long, conflicts_with_all = ["destroy", "profile"])]
+    pub query: bool,
+
+    /// Show a provider's images
+    #[arg(long, value_name = "PROVIDER", group = "catalogue")]
+    pub list_images: Option<Option<String>>,
+
+    /// Show a provider's sizes and prices
+    #[arg(long, value_name = "PROVIDER", group = "catalogue")]
+    pub list_sizes: Option<Option<String>>,
+
+    /// Show a provider's regions
+    #[arg(long, value_name = "PROVIDER", group = "catalogue")]
+    pub list_locations: Option<Option<String>>,
 
     /// Let an id that has another key move to this machine
     #[arg(long, conflicts_with = "destroy")]
@@ -64,6 +89,22 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// Show each minion's key, whether it answers, and any drift
+    Status {
+        /// [default: every recorded minion]
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+        /// How long a minion gets to answer [default: 15s]
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        timeout: Option<String>,
+    },
+    /// Give minions a new key, and revoke the old one
+    Rekey(Named),
+    /// Swap the agent, and go back if the new one does not answer
+    Upgrade(Named),
+    /// Install a master, or change how minions verify it
+    #[command(subcommand)]
+    Master(MasterCommand),
     /// Finish or undo runs that were killed
     Recover(Named),
     /// Manage the cache of Salt agents
@@ -80,6 +121,32 @@ pub enum Command {
 pub struct Named {
     #[arg(value_name = "NAME")]
     pub names: Vec<String>,
+    #[command(flatten)]
+    pub run: RunArgs,
+    #[command(flatten)]
+    pub machine: MachineArgs,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum MasterCommand {
+    /// Put a signing master on a machine
+    Install {
+        #[arg(short, long, default_value = "saltify")]
+        profile: String,
+        #[command(flatten)]
+        named: Named,
+    },
+    /// Turn signing on, at the master and on every minion together
+    Sign(ChangeArgs),
+    /// Replace the key of a signing master; its minions follow
+    Rotate(ChangeArgs),
+}
+
+#[derive(Debug, Args)]
+pub struct ChangeArgs {
+    /// Go on although some minions will be locked out
+    #[arg(long)]
+    pub force: bool,
     #[command(flatten)]
     pub run: RunArgs,
     #[command(flatten)]

@@ -5,18 +5,16 @@ use std::sync::Arc;
 
 use clap::CommandFactory;
 
+use super::Ending;
 use super::args::{Cli, CommonArgs, Named, RunArgs};
+use super::results::show;
+use super::setup::{self, options};
 use super::terminal::Terminal;
-use super::{Ending, setup};
 use crate::config::Plan;
 use crate::enrol::{Context, Goal, Options, Report, describe_removal};
 use crate::error::{Class, Code, Error, Result, nearest};
 use crate::fleet::{self, Task};
-use crate::model::{MinionId, Outcome};
-
-fn options(run: &RunArgs) -> Options {
-    Options { dry_run: run.dry_run, keep_on_failure: run.keep_on_failure, ..Options::default() }
-}
+use crate::model::MinionId;
 
 fn usage(message: impl Into<String>, hint: impl Into<String>) -> Error {
     Error::new(Code::Usage, message).hint(hint)
@@ -39,7 +37,14 @@ pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Endi
             }
         });
     }
-    let options = Options { replace: cli.replace, takeover: cli.takeover, purge: cli.purge, ..options(&cli.run) };
+    let options = Options {
+        replace: cli.replace,
+        takeover: cli.takeover,
+        purge: cli.purge,
+        keep_machine: cli.keep_machine,
+        instance: cli.instance.clone(),
+        ..options(&cli.run)
+    };
     let context = setup::context(&cli.common, &cli.machine, options, terminal)?;
 
     let plan = |id: MinionId| {
@@ -55,11 +60,8 @@ pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Endi
         }
     };
     let plans: Vec<Plan> = ids.into_iter().map(plan).collect::<Result<_>>()?;
-    if cli.machine.host.is_some() && plans.len() > 1 {
-        return Err(usage(
-            "--host is one machine, but several are named",
-            "run once for each, or let each NAME be its address",
-        ));
+    if !cli.destroy || cli.machine.host.is_some() || cli.instance.is_some() {
+        check_count(&plans, &context)?;
     }
     if cli.destroy && !cli.run.dry_run {
         confirm_removal(&context, &plans, cli.run.yes).await?;
@@ -88,7 +90,55 @@ async fn confirm_removal(context: &Context, plans: &[Plan], yes: bool) -> Result
     Ok(())
 }
 
+/// `rekey` and `upgrade`.
+pub async fn change(goal: Goal, named: &Named, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<Ending> {
+    let context = setup::context(common, &named.machine, options(&named.run), terminal)?;
+    let plan = |id: MinionId| match context.store.record(&id)? {
+        Some(record) if record.minion.is_some() => context.plan_for(&record),
+        _ => Err(usage(
+            format!("there is no record of a minion {id}"),
+            format!("`provision -p saltify {id}` enrols or adopts it"),
+        )),
+    };
+    let plans = setup::ids(&named.names)?.into_iter().map(plan).collect::<Result<Vec<_>>>()?;
+    if plans.is_empty() || named.machine.host.is_some() {
+        check_count(&plans, &context)?;
+    }
+    Ok(run(&context, Task::Enrol(goal), plans, &named.run, terminal).await)
+}
+
+pub async fn install_master(
+    profile: &str,
+    named: &Named,
+    common: &CommonArgs,
+    terminal: &Arc<Terminal>,
+) -> Result<Ending> {
+    let context = setup::context(common, &named.machine, options(&named.run), terminal)?;
+    let plan =
+        |id| context.settings.plan(profile, id, &context.overrides).map(|plan| Plan { make_master: true, ..plan });
+    let plans = setup::ids(&named.names)?.into_iter().map(plan).collect::<Result<Vec<_>>>()?;
+    check_count(&plans, &context)?;
+    Ok(run(&context, Task::Enrol(Goal::Enrol), plans, &named.run, terminal).await)
+}
+
+fn check_count(plans: &[Plan], context: &Context) -> Result<()> {
+    match plans {
+        [] => Err(usage("no machine is named", "give its NAME last")),
+        [first, second, ..]
+            if context.options.instance.is_some()
+                || (first.host.is_some() && first.host == second.host && first.ssh.port == second.ssh.port) =>
+        {
+            Err(usage(
+                "--host or --instance is one machine, but several are named",
+                "run once for each, or let each NAME be its address",
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
 pub async fn recover(named: &Named, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<Ending> {
+    let master_was_changing = named.names.is_empty() && super::master::recover(named, common, terminal).await?;
     let context = setup::context(common, &named.machine, options(&named.run), terminal)?;
     let ids = if named.names.is_empty() { context.store.unsettled_ids()? } else { setup::ids(&named.names)? };
     let mut plans = Vec::new();
@@ -96,7 +146,9 @@ pub async fn recover(named: &Named, common: &CommonArgs, terminal: &Arc<Terminal
         plans.extend(context.store.journal(&id)?.map(|journal| context.plan_for(&journal.record)).transpose()?);
     }
     if plans.is_empty() {
-        context.events.note("no run was left unfinished");
+        if !master_was_changing {
+            context.events.note("no run was left unfinished");
+        }
         return Ok(None);
     }
     Ok(run(&context, Task::Recover, plans, &named.run, terminal).await)
@@ -113,28 +165,5 @@ async fn run(context: &Arc<Context>, task: Task, plans: Vec<Plan>, args: &RunArg
         [ending] => *ending,
         mixed if mixed.contains(&Some(Class::Interrupted)) => Some(Class::Interrupted),
         _ => Some(Class::Failed),
-    }
-}
-
-fn show(report: &Report, terminal: &Terminal) {
-    terminal.end_progress(Some(&report.id));
-    if let Some(error) = &report.error {
-        terminal.error(Some(&report.id), error, &report.left);
-    }
-    if terminal.json {
-        return terminal.print_json(report);
-    }
-    let Report { id, outcome, seconds, .. } = report;
-    let details = match (&report.error, &report.agent_version, report.trust) {
-        (Some(error), ..) => {
-            format!(" at {} ({})", error.stage.map_or(String::new(), |stage| stage.to_string()), error.code.name())
-        }
-        _ if *outcome == Outcome::Planned => String::new(),
-        (None, Some(version), Some(trust)) => format!(" in {seconds:.1} s (Salt {version}, {trust})"),
-        _ => format!(" in {seconds:.1} s"),
-    };
-    terminal.print(&format!("{id}: {outcome}{details}"));
-    if [Outcome::Planned, Outcome::Updated].contains(outcome) {
-        report.changes.iter().for_each(|change| terminal.print(&format!("  - {change}")));
     }
 }

@@ -2,10 +2,14 @@
 
 mod agents;
 mod args;
+mod catalogue;
 mod machines;
+mod master;
 mod prompt;
+mod results;
 mod setup;
 mod show;
+mod status;
 mod terminal;
 
 use std::process::ExitCode;
@@ -15,15 +19,15 @@ use clap::{CommandFactory, Parser};
 use console::Style;
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::args::{Cli, Command, ConfigCommand, MachineArgs};
+use self::args::{Cli, Command, ConfigCommand, MachineArgs, MasterCommand};
 use self::terminal::Terminal;
-use crate::enrol::Options;
+use crate::enrol::{Goal, Options};
 use crate::error::{Class, Code, Error, Result};
 
 /// `None` is success.
 type Ending = Option<Class>;
 
-fn status(ending: Ending) -> u8 {
+fn exit_status(ending: Ending) -> u8 {
     match ending {
         None => 0,
         Some(Class::Failed) => 1,
@@ -56,16 +60,44 @@ pub fn main() -> ExitCode {
     if terminal.output_failed() {
         terminal.say("error", Style::new().red(), None, "the results could not be written to standard output");
     }
-    status(ending.or(terminal.output_failed().then_some(Class::Failed))).into()
+    exit_status(ending.or(terminal.output_failed().then_some(Class::Failed))).into()
 }
 
 async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
     let context = |machine: &MachineArgs| setup::context(&cli.common, machine, Options::default(), terminal);
+    let common = &cli.common;
     match &cli.command {
-        None => machines::enrol_or_remove(cli, terminal).await,
-        Some(Command::Recover(named)) => machines::recover(named, &cli.common, terminal).await,
+        None if cli.query => {
+            let timeout = cli.machine.timeout.as_deref();
+            until_interrupted(terminal, status::run(&*context(&cli.machine)?, &cli.names, timeout, terminal)).await
+        }
+        None => match catalogue::asked(cli) {
+            Some(asked) => until_interrupted(terminal, catalogue::run(&*context(&cli.machine)?, cli, asked, terminal))
+                .await
+                .map(|()| None),
+            None => machines::enrol_or_remove(cli, terminal).await,
+        },
+        Some(Command::Status { names, timeout }) => {
+            until_interrupted(
+                terminal,
+                status::run(&*context(&MachineArgs::default())?, names, timeout.as_deref(), terminal),
+            )
+            .await
+        }
+        Some(Command::Rekey(named)) => machines::change(Goal::Rekey, named, common, terminal).await,
+        Some(Command::Upgrade(named)) => machines::change(Goal::Upgrade, named, common, terminal).await,
+        Some(Command::Master(MasterCommand::Install { profile, named })) => {
+            machines::install_master(profile, named, common, terminal).await
+        }
+        Some(Command::Master(MasterCommand::Sign(args))) => master::sign(args, common, terminal).await.map(|()| None),
+        Some(Command::Master(MasterCommand::Rotate(args))) => {
+            master::rotate(args, common, terminal).await.map(|()| None)
+        }
+        Some(Command::Recover(named)) => machines::recover(named, common, terminal).await,
         Some(Command::Agent(command)) => {
-            until_interrupted(terminal, agents::run(command, &*context(&MachineArgs::default())?, terminal)).await
+            until_interrupted(terminal, agents::run(command, &*context(&MachineArgs::default())?, terminal))
+                .await
+                .map(|()| None)
         }
         Some(Command::Config(ConfigCommand::Show { profile, names, machine })) => {
             show::plans(&*context(machine)?, profile, names, terminal).map(|()| None)
@@ -80,9 +112,9 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
 }
 
 /// For commands that have nothing to undo.
-async fn until_interrupted(terminal: &Terminal, work: impl Future<Output = Result<()>>) -> Result<Ending> {
+async fn until_interrupted<T>(terminal: &Terminal, work: impl Future<Output = Result<T>>) -> Result<T> {
     let result = terminal.cancel.run_until_cancelled(work).await;
-    result.unwrap_or_else(|| Err(Error::new(Code::Interrupted, "interrupted"))).map(|()| None)
+    result.unwrap_or_else(|| Err(Error::new(Code::Interrupted, "interrupted")))
 }
 
 /// The first signal has the work undone. A second Ctrl-C leaves that to the journal.
@@ -107,6 +139,6 @@ fn watch_signals(terminal: Arc<Terminal>) {
         interrupt.recv().await;
         terminal.show_bars(false);
         terminal.say("warning", Style::new().yellow(), None, "stopped before all was undone; run `provision recover`");
-        std::process::exit(status(Some(Class::Interrupted)).into());
+        std::process::exit(exit_status(Some(Class::Interrupted)).into());
     });
 }

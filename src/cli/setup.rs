@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::args::{CommonArgs, MachineArgs};
+use super::args::{CommonArgs, MachineArgs, RunArgs};
 use super::terminal::Terminal;
 use crate::agent::Agents;
 use crate::config::{Overrides, Settings, SshSettings};
@@ -14,6 +14,7 @@ use crate::event::Events;
 use crate::journal::Store;
 use crate::master::Location;
 use crate::model::{MinionId, Version};
+use crate::provider::Providers;
 use crate::ssh::{Credentials, Target};
 
 /// The FHS place for root, and the XDG place for anyone else.
@@ -35,6 +36,10 @@ fn absolute(path: &Path) -> Result<PathBuf> {
         .or_fail(Code::Usage, || format!("{path:?} is not a path"))
 }
 
+pub fn options(run: &RunArgs) -> Options {
+    Options { dry_run: run.dry_run, keep_on_failure: run.keep_on_failure, ..Options::default() }
+}
+
 pub fn context(
     common: &CommonArgs,
     machine: &MachineArgs,
@@ -54,8 +59,9 @@ pub fn context(
         let config = machine.ssh_config.as_deref().map(PathBuf::from);
         let keys = machine.identity.iter().map(PathBuf::from).collect();
         let settings = SshSettings { config, keys, ..SshSettings::default() };
-        Target { destination, settings, known: Default::default(), moved: false, wait: Duration::ZERO }
+        Target { destination, settings, known: Default::default(), moved: false, wait: Duration::ZERO, fresh: false }
     });
+    let store = Store::new(&folder(common.state.as_deref(), "/var/lib", "XDG_STATE_HOME", ".local/state")?);
     Ok(Arc::new(Context {
         location: Location {
             config_dir: absolute(&common.config_dir)?,
@@ -65,8 +71,9 @@ pub fn context(
         settings,
         overrides,
         options,
-        store: Store::new(&folder(common.state.as_deref(), "/var/lib", "XDG_STATE_HOME", ".local/state")?),
-        agents: Agents::new(&folder(common.cache.as_deref(), "/var/cache", "XDG_CACHE_HOME", ".cache")?),
+        providers: Arc::new(Providers::new(store.clone())),
+        store,
+        agents: Arc::new(Agents::new(&folder(common.cache.as_deref(), "/var/cache", "XDG_CACHE_HOME", ".cache")?)),
         credentials: Arc::new(Credentials::new(terminal.prompter())),
         events: Events::new(terminal.clone()),
         cancel: terminal.cancel.clone(),

@@ -40,13 +40,14 @@ pub fn harmless(text: &str) -> String {
 fn doing(stage: Stage) -> &'static str {
     match stage {
         Stage::Acquire => "finding the machine",
+        Stage::Create => "creating the machine",
         Stage::Connect => "logging in",
         Stage::Probe => "looking at the machine",
         Stage::Push => "sending the agent",
         Stage::Preflight => "trying the agent and the master's ports",
         Stage::Configure => "writing keys and config",
         Stage::Preseed => "accepting the key",
-        Stage::Start => "starting the minion",
+        Stage::Start => "starting Salt",
         Stage::Prove => "waiting for it to answer",
         Stage::Commit => "saving the record",
         Stage::Undo => "taking back the changes",
@@ -176,6 +177,11 @@ impl Terminal {
             bar.finish_and_clear();
             screen.remove(&bar);
         }
+    }
+
+    pub fn end_all_progress(&self) {
+        let machines = Vec::from_iter(self.bars().keys().cloned());
+        machines.iter().for_each(|machine| self.end_progress(machine.as_ref()));
     }
 
     fn progress_line(&self, machine: Option<&MinionId>, text: &str) {

@@ -51,7 +51,8 @@ pub const KEYS: &[&str] = &[
 ];
 
 /// Keys whose table is one secret's source, and so is replaced instead of merged.
-pub const SECRET_KEYS: &[&str] = &["ssh.passphrase", "ssh.password", "ssh.sudo_password", "token", "personal_access_token"];
+pub const SECRET_KEYS: &[&str] =
+    &["ssh.passphrase", "ssh.password", "ssh.sudo_password", "token", "personal_access_token"];
 
 const OFFICIAL_MIRROR: &str = "https://packages.broadcom.com/artifactory/saltproject-generic/onedir";
 

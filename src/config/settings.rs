@@ -13,8 +13,9 @@ use crate::model::MinionId;
 
 const FORMAT: u16 = 1;
 const SALTIFY: &str = "saltify";
+const DIGITALOCEAN: &str = "digitalocean";
 /// Each is a driver, and a provider and a profile of the same name.
-const BUILT_IN: [&str; 2] = [SALTIFY, "digitalocean"];
+const BUILT_IN: [&str; 2] = [SALTIFY, DIGITALOCEAN];
 
 /// What the command line sets, on top of any profile.
 #[derive(Debug, Clone)]
@@ -115,6 +116,18 @@ impl Settings {
     /// The plan for a command that has no profile: the defaults and the command line, over plain SSH.
     pub fn plain_plan(&self, id: MinionId, overrides: &Overrides) -> Result<Plan> {
         Plan::read(id, SALTIFY, SALTIFY, Driver::Saltify, &self.without_profile(overrides)?)
+    }
+
+    /// The plan by which to ask a provider for its lists. With none named, it is the user's first of DigitalOcean.
+    pub fn catalogue_plan(&self, profile: Option<&str>, provider: Option<&str>, overrides: &Overrides) -> Result<Plan> {
+        let is_ocean =
+            |node: &Node| node.get::<String>("driver").is_ok_and(|driver| driver.as_deref() == Some(DIGITALOCEAN));
+        let first = self.providers.iter().find(|(_, node)| is_ocean(node)).map(|(name, _)| name.as_str());
+        let mut chosen = Overrides::default();
+        if let Some(provider) = provider.or(first.filter(|_| profile.is_none())) {
+            chosen.text("the command line", "provider", provider);
+        }
+        self.plan(profile.unwrap_or(DIGITALOCEAN), "any".parse().expect("a valid id"), &chosen.beneath(overrides))
     }
 
     pub fn agent_settings(&self, overrides: &Overrides) -> Result<AgentSettings> {

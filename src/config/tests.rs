@@ -143,7 +143,10 @@ fn the_id_pattern_must_match_the_whole_id() {
 #[test]
 fn salt_clouds_names_mean_the_same_and_the_later_layer_wins() {
     let files = [
-        ("providers/o.toml", "[o]\ndriver = 'digitalocean'\nlocation = 'ams3'\nssh_key_names = 'a, b'\nbackups_enabled = true"),
+        (
+            "providers/o.toml",
+            "[o]\ndriver = 'digitalocean'\nlocation = 'ams3'\nssh_key_names = 'a, b'\nbackups_enabled = true",
+        ),
         ("profiles/p.toml", "[p]\nprovider = 'o'\nregion = 'fra1'\nssh_key_file = '/k'"),
     ];
     let plan = plan_of(&files, "p", &[]).unwrap();

@@ -1,112 +1,127 @@
-//! The first stages: find or create the machine, log in, and look around.
+//! The first stage: find the machine, or have its provider create it.
 
 use serde_json::{Value, json};
 
-use super::decide::Goal;
+use super::goal::Goal;
 use super::run::Run;
 use super::{standing, target};
-use crate::bootstrap::{Facts, Machine};
 use crate::error::{Code, Error, Result};
-use crate::journal::{Record, Step};
+use crate::journal::{Login, Record, Step};
 use crate::model::{Attempt, Instance, Stage};
-use crate::provider::Access;
-use crate::ssh::{Connection, Target};
+use crate::provider::{Access, Vouch};
+use crate::ssh::Target;
 
 impl Run<'_> {
     /// `None` if a dry run ends here, having no machine to look at.
     pub async fn acquire(&mut self, goal: Goal) -> Result<Option<Target>> {
         self.announce(Stage::Acquire);
+        if let Some(record) = &self.recorded {
+            if record.minion.is_some() && !self.masterless && !self.context.options.takeover {
+                self.context.check_master(record.master.as_ref())?;
+            }
+            if goal != Goal::Enrol {
+                self.journal.record.profile.clone_from(&record.profile);
+            }
+        }
         // A secret that is missing must stop the run before a machine is paid for.
         self.context.credentials.passwords(&self.plan.ssh).await?;
-        if let Some(target) = self.locate().await? {
-            return Ok(Some(target));
+        match self.locate().await? {
+            None if goal == Goal::Enrol => self.create().await,
+            None => Err(Error::new(Code::Provider, "the machine no longer exists")
+                .hint(format!("`provision -d {}` revokes its key", self.plan.id))),
+            found => Ok(found),
         }
-        if goal != Goal::Enrol {
-            return Err(Error::new(Code::Provider, "the machine no longer exists")
-                .hint(format!("`provision -d {}` revokes its key", self.plan.id)));
-        }
+    }
 
+    async fn create(&mut self) -> Result<Option<Target>> {
         let (provider, name) = (self.provider().await?, self.plan.id.as_str());
-        let master = self.context.master().await?;
-        standing::check_master(&master.facts, &self.events)?;
-        standing::check_id_is_free(&master.keys(&self.plan.id).await?, &self.context.options)?;
+        if !self.masterless {
+            let master = self.context.master().await?;
+            standing::check_master(&master.facts, &self.events)?;
+            standing::check_id_is_free(&master.keys(&self.plan.id).await?, &self.context.options)?;
+        }
         let draft = provider.draft(name).await?;
         self.report.changes.push(format!("create {}", draft.summary));
         if self.context.options.dry_run {
-            self.report.changes.push("enrol it".into());
+            self.report.changes.push(if self.masterless { "install a master on it" } else { "enrol it" }.into());
             return Ok(None);
+        }
+        // What went with a machine that was destroyed behind our back, such as its DNS record, would be orphaned.
+        if let Some(Record { created: true, instance: Some(gone), .. }) = &self.recorded {
+            provider.destroy(gone).await?;
         }
 
         self.fire("creating", "starting create", Value::Null).await?;
         self.fire("requesting", "requesting instance", json!({"kwargs": {"name": name}})).await?;
         let attempt = Attempt::new(draft.notes);
         self.will(Step::Create { attempt: attempt.clone() })?;
-        let instance = provider.create(name, &attempt, &self.events).await.inspect_err(|error| {
+        self.announce(Stage::Create);
+        let instance = provider.create(name, &attempt).await.inspect_err(|error| {
             if error.code == Code::ProviderRefused {
                 self.journal.steps.clear();
             }
         })?;
         (self.journal.record.instance, self.journal.record.created) = (Some(instance.clone()), true);
         self.context.store.save_journal(&self.journal)?;
-        let access = provider.reach(&instance).await?;
-        let access = access.ok_or_else(|| {
+        let access = provider.reach(&instance).await?.ok_or_else(|| {
             Error::new(Code::Provider, format!("the new machine {} vanished", instance.id)).hint("try again")
         })?;
-        Ok(Some(target::target(self.plan, access, None, true)))
+        Ok(Some(self.approach(access, None, true)))
     }
 
     /// The recorded machine if it still exists, or else the one of this name.
     pub async fn locate(&mut self) -> Result<Option<Target>> {
-        let provider = self.provider().await?;
-        let recorded = self.recorded.clone();
-        if let Some(Record { instance: Some(instance), login, created, driver, provider: made_by, .. }) = recorded {
+        let (provider, chosen) = (self.provider().await?, self.chosen_instance().await?);
+        if let Some(Record { instance: Some(instance), login, created, driver, provider: made_by, .. }) =
+            self.recorded.clone()
+        {
             if created && (driver != self.plan.driver.name() || made_by != self.plan.provider) {
+                let id = &self.plan.id;
                 return Err(Error::new(
                     Code::IdTaken,
                     format!("this id is the machine {} that `{made_by}` created", instance.id),
                 )
-                .hint(format!(
-                    "use a profile of that provider, or destroy it first with `provision -d {}`",
-                    self.plan.id
-                )));
+                .hint(format!("use a profile of that provider, or destroy it first with `provision -d {id}`")));
             }
             if driver == self.plan.driver.name()
+                && chosen.as_ref().is_none_or(|chosen| chosen.id == instance.id)
                 && let Some(access) = provider.reach(&instance).await?
             {
-                return Ok(Some(self.found(instance, created, access, login.as_ref())));
+                (self.journal.record.instance, self.journal.record.created) = (Some(instance), created);
+                return Ok(Some(self.approach(access, login.as_ref(), false)));
             }
         }
-        let Some(instance) = provider.find(self.plan.id.as_str()).await? else { return Ok(None) };
-        Ok(provider.reach(&instance).await?.map(|access| self.found(instance, false, access, None)))
+        let found = if chosen.is_some() { chosen } else { provider.find(self.plan.id.as_str()).await? };
+        let Some(instance) = found else { return Ok(None) };
+        let Some(access) = provider.reach(&instance).await? else { return Ok(None) };
+        (self.journal.record.instance, self.journal.record.created) = (Some(instance), false);
+        Ok(Some(self.approach(access, None, false)))
     }
 
-    fn found(
-        &mut self,
-        instance: Instance,
-        created: bool,
-        access: Access,
-        login: Option<&crate::journal::Login>,
-    ) -> Target {
-        (self.journal.record.instance, self.journal.record.created) = (Some(instance), created);
-        target::target(self.plan, access, login, false)
+    /// The machine that `--instance` names. Its name must be the id, so that a slip can't hit another.
+    pub async fn chosen_instance(&mut self) -> Result<Option<Instance>> {
+        let Some(wanted) = &self.context.options.instance else { return Ok(None) };
+        let refuse = |why: String| Err(Error::new(Code::Usage, why).hint("check --instance, and the profile"));
+        match &self.recorded {
+            Some(Record { instance: Some(instance), .. }) if instance.id == *wanted => {
+                return Ok(Some(instance.clone()));
+            }
+            Some(Record { instance: Some(instance), created: true, .. }) => {
+                return refuse(format!("this id is on record as the machine {}, not {wanted}", instance.id));
+            }
+            _ => {}
+        }
+        match self.provider().await?.list().await?.into_iter().find(|instance| instance.id == *wanted) {
+            Some(instance) if instance.name.eq_ignore_ascii_case(self.plan.id.as_str()) => Ok(Some(instance)),
+            Some(instance) => refuse(format!("the machine {wanted} is named {}", instance.name)),
+            None => refuse(format!("`{}` has no machine {wanted}", self.plan.provider)),
+        }
     }
 
-    pub async fn connect(&mut self, target: &Target) -> Result<()> {
-        self.enter(Stage::Connect).await?;
-        self.report.host = Some(target.destination.host.clone());
-        let connection = match Connection::open(target, &self.context.credentials, &self.events).await {
-            Ok(connection) => connection,
-            // With no master, no mending of SSH would help.
-            Err(error) => return self.context.master().await.and(Err(error)),
-        };
-        self.journal.record.login = Some(target::login_of(target, &connection));
-        self.machine = Some(Machine::new(connection));
-        Ok(())
-    }
-
-    pub async fn probe(&mut self) -> Result<Facts> {
-        self.enter(Stage::Probe).await?;
-        let tidy = !self.context.options.dry_run;
-        self.machine().probe(tidy).await
+    fn approach(&mut self, access: Access, recorded: Option<&Login>, just_created: bool) -> Target {
+        if let Vouch::Seeded(key) = &access.host_key {
+            self.seeded_key = Some(key.clone());
+        }
+        target::target(self.plan, access, recorded, just_created)
     }
 }

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
+use super::target;
 use crate::agent::Agents;
 use crate::config::{Overrides, Plan, Settings};
 use crate::error::{Code, Error, Result};
 use crate::event::Events;
 use crate::journal::{Record, Store};
 use crate::master::{Location, Master};
-use crate::ssh::Credentials;
+use crate::provider::{Provider, Providers};
+use crate::ssh::{Credentials, Target};
 
 #[derive(Debug, Clone, Default)]
 pub struct Options {
@@ -20,6 +22,11 @@ pub struct Options {
     pub keep_on_failure: bool,
     pub dry_run: bool,
     pub purge: bool,
+    pub keep_machine: bool,
+    /// The provider's id of the machine that is meant.
+    pub instance: Option<String>,
+    /// This command is the one that is changing the master.
+    pub changes_master: bool,
 }
 
 pub struct Context {
@@ -27,7 +34,8 @@ pub struct Context {
     pub overrides: Overrides,
     pub options: Options,
     pub store: Store,
-    pub agents: Agents,
+    pub agents: Arc<Agents>,
+    pub providers: Arc<Providers>,
     pub credentials: Arc<Credentials>,
     pub events: Events,
     pub cancel: CancellationToken,
@@ -38,19 +46,72 @@ pub struct Context {
 impl Context {
     /// The bridge is started on first use, once.
     pub async fn master(&self) -> Result<&Master> {
-        let master = self.master.get_or_init(|| Master::open(&self.location, &self.credentials, &self.events)).await;
-        master.as_ref().map_err(Error::clone)
+        let open = async || Master::open(&self.master_location().await?, &self.credentials, &self.events).await;
+        self.master.get_or_init(open).await.as_ref().map_err(Error::clone)
+    }
+
+    /// A master that we installed is reached by its record.
+    pub async fn master_location(&self) -> Result<Location> {
+        let mut location = self.location.clone();
+        let id = location.remote.as_ref().and_then(|target| target.destination.host.parse().ok());
+        let record = id.map(|id| self.store.record(&id)).transpose()?.flatten();
+        if let Some(record) = record.filter(|record| record.runs_master) {
+            let plan = self.plan_with(&record, &Overrides::default())?;
+            let gone = || Error::new(Code::NoMaster, format!("the master's machine, {}, no longer exists", record.id));
+            let target = self.recorded_target(&plan, &record).await?;
+            location.remote = Some(target.ok_or_else(|| gone().hint("make it again with `provision master install`"))?);
+        }
+        Ok(location)
+    }
+
+    /// For work with a master that was restarted, which Ctrl-C no longer stops if it is `undoing`.
+    pub fn with_master(&self, master: Master, undoing: bool) -> Self {
+        Self {
+            settings: self.settings.clone(),
+            overrides: self.overrides.clone(),
+            options: self.options.clone(),
+            store: self.store.clone(),
+            agents: self.agents.clone(),
+            providers: self.providers.clone(),
+            credentials: self.credentials.clone(),
+            events: self.events.clone(),
+            cancel: if undoing { CancellationToken::new() } else { self.cancel.clone() },
+            location: self.location.clone(),
+            master: OnceCell::new_with(Some(Ok(master))),
+        }
+    }
+
+    pub async fn provider(&self, plan: &Plan) -> Result<Arc<dyn Provider>> {
+        self.providers.open(plan, &self.credentials.secrets, &self.events.about(&plan.id)).await
+    }
+
+    /// `None` if the record's machine has gone, or was never logged in to.
+    pub(super) async fn recorded_target(&self, plan: &Plan, record: &Record) -> Result<Option<Target>> {
+        let (Some(instance), Some(login)) = (&record.instance, &record.login) else { return Ok(None) };
+        let access = self.provider(plan).await?.reach(instance).await?;
+        Ok(access.map(|access| target::same_machine(plan, login, access)))
+    }
+
+    /// The records of this master's minions, and of machines that were meant to be.
+    pub fn own_records(&self) -> Result<Vec<Record>> {
+        let mut records = self.store.records()?;
+        records.retain(|record| record.master == Some(self.location.to_string()));
+        Ok(records)
     }
 
     /// The plan for a command that was given only a name: its record, between its profile and the flags.
     pub fn plan_for(&self, record: &Record) -> Result<Plan> {
+        self.plan_with(record, &self.overrides)
+    }
+
+    fn plan_with(&self, record: &Record, flags: &Overrides) -> Result<Plan> {
         let mut overrides = Overrides::default();
         if let Some(login) = record.login.as_ref().filter(|_| !record.has_provider_address()) {
             overrides.text("the record", "host", &login.host);
             overrides.text("the record", "ssh.user", &login.user);
             overrides.text("the record", "ssh.port", &login.port.to_string());
         }
-        let overrides = overrides.beneath(&self.overrides);
+        let overrides = overrides.beneath(flags);
         if self.settings.profile_names().any(|name| name == record.profile) {
             let mut with_provider = Overrides::default();
             with_provider.text("the record", "provider", &record.provider);
@@ -66,12 +127,14 @@ impl Context {
         self.settings.plain_plan(record.id.clone(), &overrides)
     }
 
-    pub fn check_master_of(&self, record: &Record) -> Result<()> {
-        if record.master == self.location.to_string() {
-            return Ok(());
+    pub fn check_master(&self, recorded: Option<&String>) -> Result<()> {
+        match recorded.filter(|master| **master != self.location.to_string()) {
+            Some(master) => {
+                Err(Error::new(Code::Usage, format!("its record is of the master at {master}, not {}", self.location))
+                    .hint("choose that master with -c or --master, or other records with --state"))
+            }
+            None => Ok(()),
         }
-        Err(Error::new(Code::Usage, format!("its record is of the master at {}, not {}", record.master, self.location))
-            .hint("choose that master with -c or --master"))
     }
 
     /// Gives up on `work` at Ctrl-C or when the machine's time is up.

@@ -1,31 +1,16 @@
 //! Compares what is with what is asked, and settles what this run will do.
 
+use super::agent::NewAgent;
+use super::goal::Goal;
 use super::prove::Answer;
 use super::run::Run;
 use super::standing;
-use crate::agent::Agent;
 use crate::bootstrap::{Facts, Init, MasterLink, MinionConfig};
-use crate::config::AgentChoice;
 use crate::error::{Code, Error, Result};
 use crate::event::Event;
 use crate::journal::Minion;
-use crate::master::Facts as MasterFacts;
-use crate::model::{Keys, Outcome, PublicPem, Trust, Version};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Goal {
-    /// Make the machine as its profile says.
-    Enrol,
-    /// Change the key of an enrolled minion, and nothing else.
-    Rekey,
-    /// Change the agent of an enrolled minion, and nothing else.
-    Upgrade,
-}
-
-pub enum NewAgent {
-    Cached(Box<Agent>),
-    Release(Version),
-}
+use crate::master::{Facts as MasterFacts, Master};
+use crate::model::{Keys, Outcome, PublicPem, Trust};
 
 pub struct Work {
     pub outcome: Outcome,
@@ -39,20 +24,11 @@ pub struct Work {
     pub keys_before: Keys,
 }
 
-impl NewAgent {
-    pub fn version(&self) -> &Version {
-        match self {
-            Self::Cached(agent) => &agent.version,
-            Self::Release(version) => version,
-        }
-    }
-}
-
 impl Run<'_> {
     /// `None` if the minion is as asked, and has proved it.
     pub async fn decide(&mut self, facts: &Facts, goal: Goal) -> Result<Option<Work>> {
-        let master = self.context.master().await?;
-        let (master, keys) = (&master.facts, master.keys(&self.plan.id).await?);
+        let link = self.context.master().await?;
+        let (master, keys) = (&link.facts, link.keys(&self.plan.id).await?);
         let (options, identity) = (&self.context.options, &facts.identity);
         standing::check_master(master, &self.events)?;
 
@@ -67,13 +43,13 @@ impl Run<'_> {
         }
 
         let enrolled = own_key.is_some();
-        let config = if goal == Goal::Enrol { Some(self.minion_config(facts, master, enrolled)?) } else { None };
+        let config = self.minion_config(facts, link, enrolled, goal)?;
         let config = config.filter(|config| !enrolled || !differences(config, facts).is_empty());
         let has_salt_files = identity.has_foreign_config
             || (!enrolled && (identity.has_private_key || identity.configured_id.is_some()));
         let work = Work {
             outcome: if enrolled { Outcome::Updated } else { Outcome::Enrolled },
-            agent: self.new_agent(facts, &master.version, enrolled, goal).await?,
+            agent: self.agent_for_minion(facts, &master.version, enrolled, goal).await?,
             kept_key: own_key.filter(|_| goal != Goal::Rekey),
             key_in_doubt: enrolled && answer != Answer::Here,
             take_over: options.takeover && has_salt_files && config.is_some(),
@@ -122,17 +98,14 @@ impl Run<'_> {
         let Some(key) = standing::claimed_key(&self.plan.id, &facts.identity, keys, master) else {
             return Ok((None, Answer::Silent));
         };
-        let host_key =
-            |record: &crate::journal::Record| record.login.as_ref().and_then(|login| login.host_keys.machine.clone());
-        let ours = self
-            .recorded
-            .as_ref()
-            .filter(|record| record.minion.as_ref().is_some_and(|minion| minion.public_key == *key));
-        let on_record = ours.map(|record| host_key(record) == host_key(&self.journal.record));
+        let ours =
+            self.recorded.as_ref().and_then(|record| record.minion.as_ref()).filter(|ours| ours.public_key == *key);
+        let locked_out = ours.is_some_and(|ours| ours.trust != master.trust());
+        let on_record = ours.map(|_| self.is_recorded_machine());
         let familiar = on_record == Some(true);
 
-        let answer =
-            if familiar && !facts.service.running { Answer::Silent } else { self.who_answers(familiar).await? };
+        let can_not_answer = familiar && (locked_out || !facts.service.running);
+        let answer = if can_not_answer { Answer::Silent } else { self.who_answers(familiar).await? };
         let refusal = match answer {
             Answer::Elsewhere => "another machine answers to this id; this one only has a copy of its key",
             Answer::Silent if on_record == Some(false) => {
@@ -143,76 +116,27 @@ impl Run<'_> {
         if self.context.options.replace { Ok((None, answer)) } else { Err(standing::id_taken(refusal)) }
     }
 
-    fn minion_config(&self, facts: &Facts, master: &MasterFacts, enrolled: bool) -> Result<MinionConfig> {
-        let remote = self.context.location.remote.as_ref().map(|target| target.destination.host.as_str());
-        let link = MasterLink {
-            trust: master.trust(),
-            anchor: master.trust_anchor(),
-            address: master.address().or(remote),
-            publish_port: master.publish_port,
-            return_port: master.return_port,
-            transport: &master.transport,
-        };
-        MinionConfig::new(
-            self.plan,
-            &link,
-            facts,
-            enrolled && !(self.context.options.takeover && facts.identity.has_foreign_config),
-        )
-    }
-
-    async fn new_agent(
+    fn minion_config(
         &self,
         facts: &Facts,
-        masters: &Version,
+        master: &Master,
         enrolled: bool,
         goal: Goal,
-    ) -> Result<Option<NewAgent>> {
-        let settings = &self.plan.agent;
-        let by_default = settings.choice == AgentChoice::MastersVersion;
-        if facts.packaged {
-            let packaged = |message: &str, hint: &str| Err(Error::new(Code::UnsupportedMachine, message).hint(hint));
-            return match &facts.installed {
-                None => {
-                    packaged("a package owns /opt/saltstack/salt, but has no minion", "install the salt-minion package")
-                }
-                Some(_) if goal == Goal::Upgrade => {
-                    packaged("its Salt comes from a package", "upgrade it with the package manager")
-                }
-                Some(_) => {
-                    if !by_default && goal == Goal::Enrol {
-                        self.events.warn("its Salt comes from a package, which is used instead of the agent asked for");
-                    }
-                    Ok(None)
-                }
-            };
-        }
-        // Upgrading the master must not make the next run upgrade a fleet.
-        if enrolled && facts.installed.is_some() && (goal == Goal::Rekey || (goal == Goal::Enrol && by_default)) {
-            return Ok(None);
-        }
-
-        let arch = facts.arch()?;
-        let installed = facts.installed.as_ref().filter(|salt| salt.is_onedir());
-        let version = match &settings.choice {
-            AgentChoice::MastersVersion => masters.upstream(),
-            AgentChoice::Version(version) => version.clone(),
-            AgentChoice::File(path) => {
-                let agent = self.context.agents.local(path, &settings.sha256, true, &self.events).await?;
-                if agent.arch != arch {
-                    let message = format!("{} is for {}, and the machine is {arch}", path.display(), agent.arch);
-                    return Err(Error::new(Code::UnsupportedMachine, message).hint(format!("give the {arch} tarball")));
-                }
-                let is_there = installed.is_some_and(|salt| salt.sha256.as_ref() == Some(&agent.sha256));
-                return Ok((!is_there).then(|| NewAgent::Cached(Box::new(agent))));
-            }
+    ) -> Result<Option<MinionConfig>> {
+        let link = MasterLink {
+            trust: master.facts.trust(),
+            anchor: master.facts.trust_anchor(),
+            address: master.facts.address().or(master.host.as_deref()),
+            publish_port: master.facts.publish_port,
+            return_port: master.facts.return_port,
+            transport: &master.facts.transport,
         };
-        let is_there = installed.is_some_and(|salt| {
-            let pinned = settings.sha256.is_empty()
-                || salt.sha256.as_ref().is_some_and(|digest| settings.sha256.contains(digest));
-            pinned && salt.version == Some(version.upstream())
-        });
-        Ok((!is_there).then_some(NewAgent::Release(version)))
+        let keep_address = enrolled && !(self.context.options.takeover && facts.identity.has_foreign_config);
+        match goal {
+            Goal::Enrol => MinionConfig::new(self.plan, &link, facts, keep_address).map(Some),
+            Goal::Trust => MinionConfig::retrusted(&facts.identity, &link).map(Some),
+            Goal::Rekey | Goal::Upgrade => Ok(None),
+        }
     }
 }
 

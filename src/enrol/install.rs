@@ -2,50 +2,33 @@
 
 use serde_json::json;
 
-use super::decide::{NewAgent, Work};
+use super::decide::Work;
 use super::run::Run;
 use super::standing;
-use crate::bootstrap::{Facts, Files, Init};
+use crate::bootstrap::{Facts, Files, Init, NewKey};
+use crate::config::Keygen;
 use crate::error::Result;
 use crate::event::Event;
 use crate::journal::Step;
-use crate::keygen::{self, KeyPair};
+use crate::keygen;
 use crate::master::Watch;
-use crate::model::{Keys, Outcome, Stage, Trust};
+use crate::model::{Keys, Outcome, PublicPem, Stage, Trust};
 
 impl Run<'_> {
     /// The key is minted while the agent travels.
-    pub async fn push_and_mint(&mut self, facts: &Facts, work: &Work) -> Result<Option<KeyPair>> {
+    pub async fn push_and_mint(&mut self, facts: &Facts, work: &Work) -> Result<Option<NewKey>> {
         self.enter(Stage::Push).await?;
-        let minting = work.kept_key.is_none().then(|| tokio::spawn(keygen::mint(self.plan.key_bits)));
-        let agents = &self.context.agents;
-        let agent = match &work.agent {
-            Some(NewAgent::Cached(agent)) => Some(*agent.clone()),
-            Some(NewAgent::Release(version)) => {
-                Some(agents.release(&self.plan.agent, version, facts.arch()?, &self.events).await?)
-            }
-            None => None,
-        };
-        let mut upload = None;
-        if let Some(agent) = agent {
-            facts.check_room_for_agent(agent.installed_bytes)?;
-            upload = Some((agents.payload(&agent, facts.encoding(), &self.events).await?, agent));
-        }
-
+        let (bits, needs_key) = (self.plan.key_bits, work.kept_key.is_none());
+        let minting = (needs_key && self.plan.keygen == Keygen::Local).then(|| tokio::spawn(keygen::mint(bits)));
         if let (Outcome::Enrolled, Some(login)) = (work.outcome, &self.journal.record.login) {
             let kwargs = json!({"name": self.plan.id, "host": login.host, "port": login.port, "username": login.user});
             self.fire("deploying", "executing deploy script", json!({"kwargs": kwargs})).await?;
         }
-        self.will(Step::Install)?;
-        let (run, events) = (self.journal.run.clone(), self.events.clone());
-        self.machine().begin(&run, facts).await?;
-        if let Some(((file, payload), agent)) = upload {
-            self.machine().push(&agent, &file, &payload, &events).await?;
-        }
-        match minting {
-            Some(minting) => Ok(Some(minting.await.expect("key generation does not panic"))),
-            None => Ok(None),
-        }
+        self.begin_with(facts, work.agent.as_ref()).await?;
+        Ok(match minting {
+            Some(minting) => Some(NewKey::Minted(minting.await.expect("key generation does not panic"))),
+            None => needs_key.then_some(NewKey::OnMachine { bits }),
+        })
     }
 
     pub async fn preflight(&mut self, work: &Work) -> Result<()> {
@@ -61,23 +44,23 @@ impl Run<'_> {
         Ok(())
     }
 
-    pub async fn configure(&mut self, facts: &Facts, work: &Work, key: Option<&KeyPair>) -> Result<()> {
+    pub async fn configure(&mut self, facts: &Facts, work: &Work, key: Option<NewKey>) -> Result<Option<PublicPem>> {
         self.enter(Stage::Configure).await?;
         let files = Files {
             id: &self.plan.id,
             take_over: work.take_over,
             new_agent: work.agent.is_some(),
-            key,
+            key: key.as_ref(),
             config: work.config.as_ref(),
         };
         let events = self.events.clone();
         self.machine().configure(&files, facts, &events).await
     }
 
-    pub async fn preseed(&mut self, work: &Work, minted: Option<KeyPair>) -> Result<()> {
+    pub async fn preseed(&mut self, work: &Work, minted: Option<PublicPem>) -> Result<()> {
         self.enter(Stage::Preseed).await?;
         let (master, id, before) = (self.context.master().await?, &self.plan.id, &work.keys_before);
-        let key = minted.map(|pair| pair.public).or(work.kept_key.clone()).expect("a key is kept or minted");
+        let key = minted.or(work.kept_key.clone()).expect("a key is kept or minted");
         self.record_minion(&key, master.facts.trust());
         // A denied key beside the accepted one does no harm, and may be evidence.
         if work.kept_key.is_some() && before.pending.is_none() {

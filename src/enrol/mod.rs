@@ -1,10 +1,14 @@
 //! One machine's life: enrolment as a row of stages, its undo, and its removal.
 
 mod acquire;
+mod agent;
+mod connect;
 mod context;
 mod decide;
 mod fault;
+mod goal;
 mod install;
+mod install_master;
 mod prove;
 mod remove;
 mod report;
@@ -12,13 +16,15 @@ mod run;
 mod settle;
 mod standing;
 mod target;
+mod visit;
 
 pub use self::context::{Context, Options};
-pub use self::decide::Goal;
+pub use self::goal::Goal;
 pub use self::remove::{describe_removal, remove};
 pub use self::report::Report;
 use self::run::Run;
 pub use self::settle::recover;
+pub use self::visit::{Errand, visit};
 use crate::config::Plan;
 use crate::error::Result;
 use crate::model::Outcome;
@@ -26,7 +32,14 @@ use crate::model::Outcome;
 /// Ends with a minion that has answered through the master, or with everything as it was.
 pub async fn enrol(context: &Context, plan: &Plan, goal: Goal) -> Report {
     let mut run = Run::new(context, plan);
-    let result = match context.interruptible(plan, stages(&mut run, goal)).await {
+    let work = async {
+        if plan.make_master && goal == Goal::Enrol {
+            install_master::stages(&mut run).await
+        } else {
+            stages(&mut run, goal).await
+        }
+    };
+    let result = match context.interruptible(plan, work).await {
         Ok(Outcome::Planned) => Ok(Outcome::Planned),
         Ok(outcome) => run.commit(outcome).await,
         Err(error) => Err(run.undo(error).await),
@@ -50,7 +63,7 @@ async fn stages(run: &mut Run<'_>, goal: Goal) -> Result<Outcome> {
 
     let key = run.push_and_mint(&facts, &work).await?;
     run.preflight(&work).await?;
-    run.configure(&facts, &work, key.as_ref()).await?;
+    let key = run.configure(&facts, &work, key).await?;
     // The key is accepted late, when the agent is known to run and to reach the master.
     run.preseed(&work, key).await?;
     let watch = run.start(&facts).await?;

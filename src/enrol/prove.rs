@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
 use super::decide::Work;
 use super::run::Run;
 use super::standing;
-use crate::bootstrap::{Diagnosis, Nonce};
+use crate::bootstrap::Diagnosis;
 use crate::error::{Code, Error, Result};
-use crate::master::{Master, News, Watch};
-use crate::model::{MinionId, Stage};
+use crate::master::{Question, Watch};
+use crate::model::Stage;
 
 /// Long enough for a running minion to sign in again after a key rotation.
 const RUNNING_MINION_TIMEOUT: Duration = Duration::from_secs(20);
@@ -30,64 +30,16 @@ pub enum Answer {
     Silent,
 }
 
-/// A job that is sent again and again, since one that is published too early is lost.
-struct Challenge<'a> {
-    master: &'a Master,
-    id: &'a MinionId,
-    nonce: Option<&'a Nonce>,
-    watch: Watch,
-    jobs: Vec<String>,
-    due: Instant,
-    interval: Duration,
-}
-
-impl<'a> Challenge<'a> {
-    fn new(master: &'a Master, id: &'a MinionId, nonce: Option<&'a Nonce>, watch: Watch, first: Duration) -> Self {
-        Self {
-            master,
-            id,
-            nonce,
-            watch,
-            jobs: Vec::new(),
-            due: Instant::now() + first,
-            interval: Duration::from_secs(1),
-        }
-    }
-
-    /// Whether the next answer is the right one; `None` if there is none by `until`.
-    async fn next_answer(&mut self, until: Instant) -> Result<Option<bool>> {
-        loop {
-            match timeout_at(until.min(self.due), self.watch.next()).await.ok().transpose()? {
-                Some(News::Started) => (self.due, self.interval) = (Instant::now(), Duration::from_secs(1)),
-                Some(News::Returned { job, value }) if self.jobs.contains(&job) => {
-                    return Ok(Some(
-                        value == self.nonce.map_or(Value::Bool(true), |nonce| nonce.value.as_str().into()),
-                    ));
-                }
-                Some(News::Returned { .. }) => {}
-                None if Instant::now() >= until => return Ok(None),
-                None => {
-                    self.jobs.push(match self.nonce {
-                        Some(nonce) => self.master.publish(self.id, "file.read", &[&nonce.path]).await?,
-                        None => self.master.publish(self.id, "test.ping", &[]).await?,
-                    });
-                    self.due = Instant::now() + self.interval;
-                    self.interval = (self.interval * 2).min(Duration::from_secs(5));
-                }
-            }
-        }
-    }
-}
-
 impl Run<'_> {
     /// Asks before anything is changed. An unfamiliar machine must be the only one to answer.
     pub async fn who_answers(&mut self, familiar: bool) -> Result<Answer> {
         let (master, id) = (self.context.master().await?, &self.plan.id);
         let nonce = self.machine().leave_nonce().await?;
-        let mut challenge = Challenge::new(master, id, Some(&nonce), master.watch(id), Duration::ZERO);
+        let mut question = Question::new(master, master.watch(id), &["file.read", &nonce.path], Duration::ZERO);
         let mut until = Instant::now() + RUNNING_MINION_TIMEOUT.min(self.plan.answer_timeout);
         let mut answer = Answer::Silent;
-        while let Some(right) = challenge.next_answer(until).await? {
+        while let Some(value) = question.next_answer(until).await? {
+            let right = value == nonce.value;
             answer = if right { Answer::Here } else { Answer::Elsewhere };
             if familiar || !right {
                 break;
@@ -103,14 +55,17 @@ impl Run<'_> {
         // A ping is proof enough only for a key that no other machine ever had under this id.
         let nonce = if work.keys_before.accepted.is_some() { Some(self.machine().leave_nonce().await?) } else { None };
         let (master, limit) = (self.context.master().await?, self.plan.answer_timeout);
+        let (job, expected) = match &nonce {
+            Some(nonce) => (vec!["file.read", &nonce.path], Value::from(nonce.value.as_str())),
+            None => (vec!["test.ping"], Value::Bool(true)),
+        };
         // The start event usually comes first, and brings the job forward.
-        let mut challenge =
-            Challenge::new(master, &self.plan.id, nonce.as_ref(), watch, Duration::from_secs(6).min(limit / 2));
+        let mut question = Question::new(master, watch, &job, Duration::from_secs(6).min(limit / 2));
         let deadline = Instant::now() + limit;
         let mut was_running = true;
         loop {
             let pause = deadline.min(Instant::now() + DIAGNOSIS_INTERVAL);
-            match challenge.next_answer(pause).await? {
+            match question.next_answer(pause).await?.map(|value| value == expected) {
                 Some(true) => break,
                 Some(false) if work.kept_key.is_some() => {
                     return Err(standing::id_taken("another machine answers to this id"));

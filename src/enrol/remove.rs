@@ -6,22 +6,24 @@ use super::context::Context;
 use super::report::Report;
 use super::run::Run;
 use super::standing;
-use crate::config::Plan;
-use crate::error::{Code, Error, Result};
+use crate::config::{Driver, Plan};
+use crate::error::{Class, Code, Error, Result};
 use crate::journal::{Record, Step};
-use crate::model::{Keys, Outcome, Stage};
+use crate::model::{Keys, Outcome, PublicPem, Stage};
 
 /// What `remove` will do, from the record alone.
 pub fn describe_removal(context: &Context, plan: &Plan, record: Option<&Record>) -> Vec<String> {
-    let mut steps = vec!["revoke its key".to_owned()];
+    let options = &context.options;
+    let is_minion = record.is_none_or(|record| record.master.is_some());
+    let mut steps = vec![if is_minion { "revoke its key" } else { "forget this master" }.to_owned()];
+    let created = record.filter(|record| record.created && !options.keep_machine);
+    let doomed = options.instance.as_ref().or(created.and_then(|record| Some(&record.instance.as_ref()?.id)));
     let host =
         plan.host.as_ref().map(|host| &host.host).or(record.and_then(|record| Some(&record.login.as_ref()?.host)));
-    let what = if context.options.purge { "the minion and the agent" } else { "the minion" };
-    match (record, host) {
-        (Some(Record { created: true, instance: Some(instance), provider, .. }), _) => {
-            steps.push(format!("DESTROY the machine {} at {provider}", instance.id));
-        }
-        (_, Some(host)) => steps.push(format!("remove {what} from {host}")),
+    let what = if options.purge { "the minion and the agent" } else { "the minion" };
+    match (doomed, host) {
+        (Some(instance), _) => steps.push(format!("DESTROY the machine {instance} at {}", plan.provider)),
+        (_, Some(host)) if is_minion => steps.push(format!("remove {what} from {host}")),
         _ => {}
     }
     steps
@@ -36,103 +38,164 @@ pub async fn remove(context: &Context, plan: &Plan) -> Report {
 impl Run<'_> {
     async fn remove(&mut self) -> Result<Outcome> {
         self.claim_id().await?;
-        let was_cut_short = self.context.store.journal(&self.plan.id)?.is_some();
+        let (options, id) = (&self.context.options, &self.plan.id);
+        let was_cut_short = self.context.store.journal(id)?.is_some() && !options.dry_run;
         match self.settle_earlier_run().await {
             // A machine that has gone must not make its id impossible to remove.
             Err(error) if is_gone(&error) && self.recorded.is_some() => self.events.warn(error.message),
             settled => settled?,
         }
-        self.recorded.iter().try_for_each(|record| self.context.check_master_of(record))?;
-        let keys = self.context.master().await?.keys(&self.plan.id).await?;
-        if self.recorded.is_none() && keys == Keys::default() && self.plan.host.is_none() {
+        if let Some(record) = &self.recorded {
+            self.context.check_master(record.master.as_ref())?;
+            self.journal.record = record.clone();
+        }
+        let chosen = self.chosen_instance().await?;
+        let destroy = chosen.is_some() || (self.journal.record.created && !options.keep_machine);
+        self.journal.record.instance = chosen.or(self.journal.record.instance.take());
+        let keys = if self.journal.record.master.is_some() {
+            self.context.master().await?.keys(id).await?
+        } else {
+            Keys::default()
+        };
+
+        if self.recorded.is_none() && keys == Keys::default() && self.plan.host.is_none() && !destroy {
             if was_cut_short {
-                return self.context.store.remove_journal(&self.plan.id).map(|()| Outcome::Destroyed);
+                return self.context.store.remove_journal(id).map(|()| Outcome::Destroyed);
             }
             self.events.note("there is no key and no record of this id, so nothing to remove");
+            self.mention_spared_machine().await;
             return Ok(Outcome::Unchanged);
         }
         self.report.changes = describe_removal(self.context, self.plan, self.recorded.as_ref());
         self.report.fingerprint = keys.accepted.as_ref().map(|key| key.fingerprint());
-        if self.context.options.dry_run {
+        if options.dry_run {
             return Ok(Outcome::Planned);
         }
 
-        if let Some(record) = &self.recorded {
-            self.journal.record = record.clone();
-        }
-        let (purge, destroy) = (self.context.options.purge, self.journal.record.created);
         self.journal.proved = true;
-        self.will(Step::Remove { purge, destroy })?;
-        self.carry_out_removal(purge, destroy).await.map(|()| Outcome::Destroyed)
+        self.will(Step::Remove { purge: options.purge, destroy, key: keys.accepted.clone() })?;
+        self.carry_out_removal(options.purge, destroy, keys.accepted).await.map(|()| Outcome::Destroyed)
     }
 
     /// Each part is safe to repeat, so this also finishes a removal that was killed.
-    pub async fn carry_out_removal(&mut self, purge: bool, destroy: bool) -> Result<()> {
-        let (store, id) = (&self.context.store, &self.plan.id);
-        self.report.host = self.journal.record.login.as_ref().map(|login| login.host.clone());
+    pub async fn carry_out_removal(&mut self, purge: bool, destroy: bool, key: Option<PublicPem>) -> Result<()> {
+        let (store, id, record) = (&self.context.store, &self.plan.id, self.journal.record.clone());
+        let is_own_master = self.context.location.remote.iter().any(|master| master.destination.host == id.as_str());
+        self.masterless = record.master.is_none() || (destroy && is_own_master);
+        self.report.host = record.login.as_ref().map(|login| login.host.clone());
         self.fire("destroying", "destroying instance", Value::Null).await?;
-        if destroy {
-            // The machine goes first: if the provider fails, it is still a working minion.
-            if let Err(error) = self.destroy_instance().await {
-                return store.remove_journal(id).and(Err(error));
-            }
+        // The machine goes first: if the provider fails, it is still a working minion.
+        if destroy && let Err(error) = self.destroy_instance().await {
+            return store.remove_journal(id).and(Err(error));
         }
-        self.revoke().await?;
+        if !self.masterless {
+            self.revoke(key).await?;
+        }
 
-        let uninstalled = if destroy { Ok(()) } else { self.uninstall(purge).await };
-        match uninstalled {
+        let mut try_again = false;
+        match if destroy || self.masterless { Ok(()) } else { self.uninstall(purge).await } {
             Err(error) if is_gone(&error) => {
-                self.events.warn(format!("its key is revoked, but the machine was left as it is: {error}"));
+                try_again = error.code == Code::Unreachable;
+                let remedy =
+                    if try_again { "; if it comes back, `provision recover` takes the minion off it" } else { "" };
+                self.events.warn(format!("its key is revoked, but the machine was left as it is: {error}{remedy}"));
                 self.report.changes.truncate(1);
             }
             Err(error) => {
+                if error.class() != Class::Temporary {
+                    store.remove_journal(id)?;
+                }
                 let message = format!("its key is revoked, but the minion is still on the machine: {error}");
-                return store.remove_journal(id).and(Err(Error { message, ..error }));
+                return Err(Error { message, ..error });
             }
             Ok(()) => {}
         }
-        store.remove_record(id)?;
-        store.remove_journal(id)?;
+        if record.runs_master && !destroy && !self.masterless {
+            store.save_record(&Record { master: None, minion: None, ..record })?;
+        } else {
+            store.remove_record(id)?;
+        }
+        if try_again {
+            self.journal.steps.clear();
+            self.will(Step::Uninstall { purge })?;
+        } else {
+            store.remove_journal(id)?;
+        }
+        if !destroy {
+            self.mention_spared_machine().await;
+        }
         self.fire("destroyed", "destroyed instance", Value::Null).await
+    }
+
+    /// The last try: a machine that is still silent is taken to have gone for good.
+    pub async fn retry_uninstall(&mut self, purge: bool) -> Result<()> {
+        match self.uninstall(purge).await {
+            Err(error) if error.class() == Class::Temporary && !is_gone(&error) => return Err(error),
+            Err(error) => self.events.warn(format!("the revoked minion stays on its machine: {error}")),
+            Ok(()) => {}
+        }
+        self.context.store.remove_journal(&self.plan.id)
     }
 
     async fn destroy_instance(&mut self) -> Result<()> {
         self.announce(Stage::Remove);
         let instance = self.journal.record.instance.clone().expect("only an instance is destroyed");
-        self.provider().await?.destroy(&instance, &self.events).await
+        self.provider().await?.destroy(&instance).await
     }
 
-    async fn revoke(&mut self) -> Result<()> {
+    async fn mention_spared_machine(&mut self) {
+        let billing = match self.plan.driver {
+            Driver::Saltify | Driver::Vagrant(_) => return,
+            Driver::DigitalOcean(_) => "is still billed",
+            Driver::Plugin(_) => "may still be billed",
+        };
+        let Plan { id, profile, .. } = self.plan;
+        let found = async { self.provider().await?.find(id.as_str()).await };
+        match found.await {
+            Ok(Some(instance)) => self.events.warn(format!(
+                "the machine {0} is not destroyed, and {billing}; `provision -d -p {profile} {id} --instance {0}` destroys it",
+                instance.id
+            )),
+            Ok(None) => {}
+            Err(error) => self.events.warn(format!("no machine was destroyed, and any of this name {billing}: {error}")),
+        }
+    }
+
+    async fn revoke(&mut self, key: Option<PublicPem>) -> Result<()> {
         self.announce(Stage::Revoke);
         let (master, id) = (self.context.master().await?, &self.plan.id);
-        let keys = master.keys(id).await?;
-        if !master.swap_keys(id, &Keys::default(), &[keys.accepted.as_ref()]).await? {
-            return Err(Error::new(Code::Busy, "somebody else changed this id's key just now")
-                .hint("run the same command again"));
+        if master.swap_keys(id, &Keys::default(), &[key.as_ref(), None]).await? {
+            master.forget(id).await?;
+        } else {
+            self.events.warn("somebody has accepted another key for this id since; that one stays");
         }
-        master.forget(id).await?;
         // Also if the key had gone already: deleting its file does not cut a minion off.
         master.rotate().await
     }
 
     async fn uninstall(&mut self, purge: bool) -> Result<()> {
-        self.recorded = Some(self.journal.record.clone()).filter(|record| record.login.is_some());
+        let record = self.journal.record.clone();
+        self.recorded = Some(record.clone()).filter(|record| record.login.is_some());
         if self.recorded.is_none() && self.plan.host.is_none() {
             self.events
                 .note("there is no record of its machine; to take the minion off it too, run this again with --host");
             return Ok(());
         }
         let Some(target) = self.locate().await? else { return Ok(()) };
+        if record.instance.is_some() && record.instance != self.journal.record.instance {
+            // Ours has gone, and another has taken its name.
+            return Ok(());
+        }
         self.connect(&target).await?;
         let facts = self.probe().await?;
 
         self.announce(Stage::Remove);
         let (master, id) = (self.context.master().await?, &self.plan.id);
-        let ours = Keys {
-            accepted: self.journal.record.minion.as_ref().map(|minion| minion.public_key.clone()),
-            ..Keys::default()
-        };
-        if let Some(other) = standing::other_identity(id, &facts.identity, &ours, &master.facts) {
+        let ours = Keys { accepted: record.minion.map(|minion| minion.public_key), ..Keys::default() };
+        let accepted_since =
+            master.keys(id).await?.accepted.filter(|key| facts.identity.public_key.as_ref() == Some(key));
+        let other = standing::other_identity(id, &facts.identity, &ours, &master.facts);
+        if let Some(other) = other.or(accepted_since.map(|_| "enrolled again".into())) {
             return Err(Error::new(Code::MachineTaken, format!("it is now {other}")));
         }
         let events = self.events.clone();

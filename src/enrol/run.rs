@@ -11,11 +11,12 @@ use super::report::Report;
 use crate::bootstrap::Machine;
 use crate::config::Plan;
 use crate::durable::Lock;
-use crate::error::{Class, Result};
+use crate::error::{Class, Code, Error, Result};
 use crate::event::{Event, Events};
 use crate::journal::{Journal, Record, Step};
 use crate::model::{Outcome, Stage, random_token};
-use crate::provider::{self, Provider};
+use crate::provider::Provider;
+use crate::ssh::HostKey;
 
 pub struct Run<'a> {
     pub context: &'a Context,
@@ -27,6 +28,10 @@ pub struct Run<'a> {
     pub machine: Option<Machine>,
     pub report: Report,
     pub stage: Stage,
+    /// The work needs no master, so none is asked or told anything.
+    pub masterless: bool,
+    /// A host key of this machine that others may know.
+    pub seeded_key: Option<HostKey>,
     provider: Option<Arc<dyn Provider>>,
     lock: Option<Lock>,
     began: Instant,
@@ -39,7 +44,8 @@ impl<'a> Run<'a> {
             profile: plan.profile.clone(),
             provider: plan.provider.clone(),
             driver: plan.driver.name().to_owned(),
-            master: context.location.to_string(),
+            master: Some(context.location.to_string()),
+            runs_master: false,
             instance: None,
             created: false,
             login: None,
@@ -54,6 +60,8 @@ impl<'a> Run<'a> {
             machine: None,
             report: Report::new(&plan.id),
             stage: Stage::Acquire,
+            masterless: false,
+            seeded_key: None,
             provider: None,
             lock: None,
             began: Instant::now(),
@@ -63,6 +71,11 @@ impl<'a> Run<'a> {
     pub async fn claim_id(&mut self) -> Result<()> {
         self.lock = Some(self.context.store.lock(&self.plan.id, &self.events).await?);
         self.recorded = self.context.store.record(&self.plan.id)?;
+        let change = self.context.store.master_change()?.filter(|_| !self.context.options.changes_master);
+        if change.is_some_and(|change| change.master == self.context.location.to_string()) {
+            return Err(Error::new(Code::Busy, "`master sign` or `master rotate` is at work, or was cut short")
+                .hint("wait for it to end, or run `provision recover`"));
+        }
         Ok(())
     }
 
@@ -89,13 +102,16 @@ impl<'a> Run<'a> {
 
     pub async fn provider(&mut self) -> Result<Arc<dyn Provider>> {
         if self.provider.is_none() {
-            self.provider = Some(provider::open(self.plan).await?);
+            self.provider = Some(self.context.provider(self.plan).await?);
         }
         Ok(self.provider.clone().expect("just opened"))
     }
 
     /// Fires one of salt-cloud's events, with the fields that its reactors read.
     pub async fn fire(&self, suffix: &str, event: &str, extra: Value) -> Result<()> {
+        if self.masterless {
+            return Ok(());
+        }
         let Record { id, profile, provider, driver, .. } = &self.journal.record;
         let mut data = json!({"event": event, "name": id, "profile": profile, "provider": format!("{provider}:{driver}"), "driver": driver});
         data.as_object_mut().expect("an object").extend(extra.as_object().cloned().unwrap_or_default());

@@ -5,12 +5,11 @@ use serde_json::{Value, json};
 use super::context::Context;
 use super::report::Report;
 use super::run::Run;
-use super::target;
 use crate::bootstrap::{Machine, Settlement};
 use crate::config::Plan;
 use crate::error::{Code, Error, Result};
 use crate::journal::{Record, Step};
-use crate::model::{Keys, Outcome, PublicPem, Stage};
+use crate::model::{Attempt, Keys, Outcome, PublicPem, Stage};
 use crate::ssh::Connection;
 
 /// What an undo could not do.
@@ -50,7 +49,9 @@ pub async fn recover(context: &Context, plan: &Plan) -> Report {
 impl Run<'_> {
     pub async fn settle_earlier_run(&mut self) -> Result<()> {
         let Some(journal) = self.context.store.journal(&self.plan.id)? else { return Ok(()) };
-        if self.context.options.dry_run {
+        if self.context.options.dry_run && matches!(journal.steps[..], [Step::Uninstall { .. }]) {
+            return Ok(());
+        } else if self.context.options.dry_run {
             return Err(Error::new(Code::Busy, "an earlier run was cut short, so what is there now may not stay")
                 .hint("run `provision recover` first"));
         }
@@ -78,11 +79,12 @@ impl Run<'_> {
     }
 
     async fn settle(&mut self) -> Result<Remains> {
-        self.context.check_master_of(&self.journal.record)?;
-        match self.journal.steps.first() {
-            Some(&Step::Remove { purge, destroy }) => {
-                self.carry_out_removal(purge, destroy).await.map(|()| Remains::default())
+        self.context.check_master(self.journal.record.master.as_ref())?;
+        match self.journal.steps.first().cloned() {
+            Some(Step::Remove { purge, destroy, key }) => {
+                self.carry_out_removal(purge, destroy, key).await.map(|()| Remains::default())
             }
+            Some(Step::Uninstall { purge }) => self.retry_uninstall(purge).await.map(|()| Remains::default()),
             _ if self.journal.proved => self.roll_forward().await.map(|()| Remains::default()),
             _ => Ok(self.roll_back(false).await),
         }
@@ -121,7 +123,9 @@ impl Run<'_> {
         if self.journal.steps.iter().any(replaced) {
             self.context.master().await?.rotate().await?;
         }
-        self.on_machine(Settlement::Commit).await?;
+        if self.journal.steps.contains(&Step::Install) {
+            self.on_machine(Settlement::Commit).await?;
+        }
         self.context.store.remove_journal(&self.plan.id)
     }
 
@@ -178,7 +182,7 @@ impl Run<'_> {
                     remains.elsewhere.extend(self.keep_instance().err())
                 }
                 Step::Create { attempt } => remains.elsewhere.extend(self.destroy_created(attempt).await.err()),
-                Step::Remove { .. } => {}
+                Step::Remove { .. } | Step::Uninstall { .. } => {}
             }
         }
         let store = &self.context.store;
@@ -200,14 +204,14 @@ impl Run<'_> {
         Ok(())
     }
 
-    async fn destroy_created(&mut self, attempt: &crate::model::Attempt) -> Result<()> {
+    async fn destroy_created(&mut self, attempt: &Attempt) -> Result<()> {
         let provider = self.provider().await?;
         match &self.journal.record.instance {
             Some(instance) => {
-                let destroyed = provider.destroy(instance, &self.events).await;
+                let destroyed = provider.destroy(instance).await;
                 destroyed.map_err(|error| left(&format!("the new machine, whose id is {}", instance.id), error))
             }
-            None => provider.abandon(self.plan.id.as_str(), attempt, &self.events).await,
+            None => provider.abandon(self.plan.id.as_str(), attempt).await,
         }
     }
 
@@ -230,10 +234,8 @@ impl Run<'_> {
                 result => return result,
             }
         }
-        let login = self.journal.record.login.as_ref().expect("a machine is changed only after a login");
-        let connection =
-            Connection::open(&target::journalled_target(self.plan, login), &self.context.credentials, &self.events)
-                .await?;
+        let Some(target) = self.context.recorded_target(self.plan, &self.journal.record).await? else { return Ok(()) };
+        let connection = Connection::open(&target, &self.context.credentials, &self.events).await?;
         self.machine.insert(Machine::new(connection)).settle(&self.journal.run, how).await
     }
 }

@@ -5,13 +5,14 @@ use std::time::Duration;
 use crate::config::{Plan, SshSettings};
 use crate::journal::Login;
 use crate::model::Destination;
-use crate::provider::Access;
+use crate::provider::{Access, Vouch};
 use crate::ssh::{Connection, KnownKeys, Target};
 
 /// `recorded` must be of this same instance.
 pub fn target(plan: &Plan, access: Access, recorded: Option<&Login>, just_created: bool) -> Target {
     let mut settings = plan.ssh.clone();
     settings.keys.extend(access.keys);
+    settings.proxy_command = access.proxy_command;
     let from_provider = access.destination.is_some();
     let mut destination = plan.host.clone().unwrap_or_else(|| match (access.destination, recorded) {
         (Some(given), _) => {
@@ -32,17 +33,28 @@ pub fn target(plan: &Plan, access: Access, recorded: Option<&Login>, just_create
     }
 
     let mut known = recorded.map(|login| login.host_keys.clone()).unwrap_or_default();
-    known.machine = known.machine.or(access.host_key);
+    match access.host_key {
+        Vouch::Nothing => {}
+        Vouch::Key(key) | Vouch::Seeded(key) => known.machine = known.machine.or(Some(key)),
+        Vouch::Local => {
+            settings.known_hosts.get_or_insert_default();
+            settings.config.get_or_insert("/dev/null".into());
+            settings.accept_new_host_key |= just_created;
+        }
+    }
     let boot_time = if just_created { access.boot_time } else { Duration::ZERO };
-    Target { destination, settings, known, moved, wait: plan.wait.unwrap_or(boot_time) }
+    Target { destination, settings, known, moved, wait: plan.wait.unwrap_or(boot_time), fresh: just_created }
 }
 
-/// Exactly the machine that a journal is about, whatever the flags now say.
-pub fn journalled_target(plan: &Plan, login: &Login) -> Target {
+/// Exactly the machine of `login`, whatever the flags now say. A provider's machine may have moved, to `access`.
+pub fn same_machine(plan: &Plan, login: &Login, access: Access) -> Target {
     let mut settings = SshSettings { host_key: None, accept_new_host_key: false, jump: None, ..plan.ssh.clone() };
+    if access.destination.is_some() {
+        return target(&Plan { ssh: settings, wait: None, ..plan.clone() }, access, Some(login), false);
+    }
     fill_gaps(&mut settings, login);
     let destination = Destination { user: Some(login.user.clone()), host: login.host.clone(), port: Some(login.port) };
-    Target { destination, settings, known: login.host_keys.clone(), moved: false, wait: Duration::ZERO }
+    Target { destination, settings, known: login.host_keys.clone(), moved: false, wait: Duration::ZERO, fresh: false }
 }
 
 fn fill_gaps(settings: &mut SshSettings, login: &Login) {

@@ -1,54 +1,13 @@
-//! Many machines at once. Each runs on its own, and none holds up another.
+//! Many machines at once, and the changes to a master that concern them all.
 
-use std::sync::Arc;
+mod master_change;
+mod rotate;
+mod sign;
+mod status;
+mod work;
 
-use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
-
-use crate::config::Plan;
-use crate::enrol::{self, Context, Goal, Report};
-use crate::event::Event;
-
-#[derive(Debug, Clone, Copy)]
-pub enum Task {
-    Enrol(Goal),
-    Remove,
-    Recover,
-}
-
-/// Gives each report to `finished` as its machine ends.
-pub async fn run(
-    context: &Arc<Context>,
-    task: Task,
-    plans: Vec<Plan>,
-    at_once: usize,
-    mut finished: impl FnMut(Report),
-) {
-    // The bridge takes a second to start, which the first SSH logins can share.
-    let starting = context.clone();
-    tokio::spawn(async move { starting.master().await.is_ok() });
-
-    let slots = Arc::new(Semaphore::new(at_once));
-    let mut machines = JoinSet::new();
-    for plan in plans {
-        let (context, slots) = (context.clone(), slots.clone());
-        machines.spawn(async move {
-            let _slot = slots.acquire().await;
-            match task {
-                Task::Enrol(goal) => enrol::enrol(&context, &plan, goal).await,
-                Task::Remove => enrol::remove(&context, &plan).await,
-                Task::Recover => enrol::recover(&context, &plan).await,
-            }
-        });
-    }
-    while let Some(report) = machines.join_next().await {
-        finished(report.expect("a machine's run does not panic"));
-    }
-
-    if let Some(Ok(master)) = context.master.get()
-        && master.rotation_pending().await
-    {
-        let wait = master.facts.rotation_interval;
-        context.events.once(Event::Note, format!("the master rotates its session key within {wait} s; until then a revoked minion that is still connected can run jobs"));
-    }
-}
+pub use self::master_change::{Change, recover_master};
+pub use self::rotate::rotate;
+pub use self::sign::sign;
+pub use self::status::{Status, status};
+pub use self::work::{Task, run};

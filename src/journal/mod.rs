@@ -14,6 +14,7 @@ use crate::model::{Attempt, Keys, MinionId, PublicPem};
 
 const RECORD_FORMAT: u32 = 1;
 const JOURNAL_FORMAT: u32 = 1;
+const MASTER_CHANGE_FORMAT: u32 = 1;
 
 /// A change that a run is about to make, written down first so that it can be undone.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -34,7 +35,28 @@ pub enum Step {
     Remove {
         purge: bool,
         destroy: bool,
+        /// The accepted key at the time. One that was accepted since is somebody else's.
+        key: Option<PublicPem>,
     },
+    /// What is left of a `-d` whose machine did not answer. It is tried once more.
+    Uninstall {
+        purge: bool,
+    },
+}
+
+/// A change to a master that is under way. If it is found later, it is taken back.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct MasterChange {
+    pub master: String,
+    #[serde(flatten)]
+    pub kind: ChangeKind,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "change", rename_all = "snake_case")]
+pub enum ChangeKind {
+    Sign { minions: Vec<MinionId>, switched: bool },
+    Rotate { pki_dir: String },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -82,8 +104,8 @@ impl Store {
         durable::read_json(&self.path("machines", id), RECORD_FORMAT)
     }
 
-    pub fn recorded_ids(&self) -> Result<Vec<MinionId>> {
-        self.ids("machines")
+    pub fn records(&self) -> Result<Vec<Record>> {
+        self.ids("machines")?.iter().filter_map(|id| self.record(id).transpose()).collect()
     }
 
     pub fn save_record(&self, record: &Record) -> Result<()> {
@@ -108,6 +130,20 @@ impl Store {
 
     pub fn remove_journal(&self, id: &MinionId) -> Result<()> {
         durable::remove(&self.path("journal", id))
+    }
+
+    pub async fn lock_master_change(&self, events: &Events) -> Result<Lock> {
+        let waiting = || events.note("waiting for another run of provision that is changing the master");
+        durable::lock(&self.folder.join("locks/.master-change"), waiting).await
+    }
+
+    pub fn master_change(&self) -> Result<Option<MasterChange>> {
+        durable::read_json(&self.folder.join("master-change.json"), MASTER_CHANGE_FORMAT)
+    }
+
+    pub fn set_master_change(&self, change: Option<&MasterChange>) -> Result<()> {
+        let path = self.folder.join("master-change.json");
+        change.map_or_else(|| durable::remove(&path), |change| durable::write_json(&path, MASTER_CHANGE_FORMAT, change))
     }
 
     /// Where providers keep the login keys that they mint: the only secrets in the state folder.
@@ -142,6 +178,21 @@ mod tests {
         record["format"] = 1.into();
         let (_folder, store) = store_with("machines", &record.to_string());
         assert_eq!(store.record(&id).unwrap(), Some(journal.record));
+    }
+
+    #[test]
+    fn a_master_change_of_format_1_opens_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let sign = ChangeKind::Sign { minions: vec!["web".parse().unwrap()], switched: true };
+        for (stored, kind) in [
+            (r#""change": "sign", "minions": ["web"], "switched": true"#, sign),
+            (r#""change": "rotate", "pki_dir": "/pki""#, ChangeKind::Rotate { pki_dir: "/pki".into() }),
+        ] {
+            let text = format!(r#"{{"format": 1, "master": "/etc/salt", {stored}}}"#);
+            std::fs::write(folder.path().join("master-change.json"), text).unwrap();
+            let expected = MasterChange { master: "/etc/salt".into(), kind };
+            assert_eq!(Store::new(folder.path()).master_change().unwrap(), Some(expected));
+        }
     }
 
     #[test]

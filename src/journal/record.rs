@@ -14,8 +14,10 @@ pub struct Record {
     pub profile: String,
     pub provider: String,
     pub driver: String,
-    /// The master's config folder, after its host if that is another machine.
-    pub master: String,
+    /// Its master's config folder, after the host if that is another machine. `None` if it is only a master.
+    pub master: Option<String>,
+    /// `master install` put a master on it.
+    pub runs_master: bool,
     /// The provider's machine, for providers that have any.
     pub instance: Option<Instance>,
     /// provision created `instance`, and so may destroy it.

@@ -27,11 +27,12 @@ macro_rules! modules {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("bridge/", $name, ".py")))),*] };
 }
 /// Each may import those before it.
-const MODULES: [(&str, &str); 7] = modules![
+const MODULES: [(&str, &str); 8] = modules![
     "bridge_wire",
     "bridge_config",
     "bridge_store",
     "bridge_keys",
+    "bridge_own_keys",
     "bridge_facts",
     "bridge_bus",
     "bridge_main"
@@ -89,7 +90,7 @@ fn lock(listeners: &Mutex<Listeners>) -> MutexGuard<'_, Listeners> {
 
 impl Client {
     pub async fn start(pipes: Pipes, location: &Location, events: &Events) -> Result<(Self, Facts)> {
-        let Pipes { mut input, mut lines } = pipes;
+        let Pipes { mut input, mut lines, .. } = pipes;
         // One writer task, so that a cancelled request never leaves half a line.
         let (requests, mut queue) = mpsc::unbounded_channel::<String>();
         tokio::spawn(async move {

@@ -13,6 +13,10 @@ pub struct Facts {
     pub signing_key: Option<PublicPem>,
     /// The name of a stored signature that does not verify.
     pub bad_signature: Option<String>,
+    #[serde(default)]
+    pub stores_signature: bool,
+    /// Where its own keys are, if they are plain files that no cluster shares.
+    pub own_pki_dir: Option<String>,
     pub interface: String,
     pub publish_port: u16,
     pub return_port: u16,

@@ -10,7 +10,7 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::process::Command;
 
-use crate::error::{Code, OrFail, Result};
+use crate::error::{Code, Error, OrFail, Result};
 use crate::event::Events;
 use crate::ssh::{Connection, Credentials, Target, quote};
 
@@ -40,6 +40,8 @@ pub struct Pipes {
     pub input: Pin<Box<dyn AsyncWrite + Send>>,
     /// Standard output and standard error together.
     pub lines: BoxStream<'static, String>,
+    /// The name or address at which another machine was reached.
+    pub host: Option<String>,
 }
 
 pub async fn launch(location: &Location, credentials: &Arc<Credentials>, events: &Events) -> Result<Pipes> {
@@ -50,16 +52,30 @@ pub async fn launch(location: &Location, credentials: &Arc<Credentials>, events:
         quote(LOADER),
         quote(&location.config_dir.to_string_lossy())
     );
-    let Some(target) = &location.remote else { return launch_here(&script) };
+    shell(location, &script, credentials, events).await
+}
 
-    let connection = Connection::open(target, credentials, events).await?;
-    let shell = connection.root_shell().await?;
-    shell.evaluate(&script).await?;
+/// Runs `script` on the master's machine: as this user here, and as root elsewhere.
+pub async fn shell(
+    location: &Location,
+    script: &str,
+    credentials: &Arc<Credentials>,
+    events: &Events,
+) -> Result<Pipes> {
+    let Some(target) = &location.remote else { return launch_here(script) };
+
+    let connection = Connection::open(target, credentials, events).await.map_err(|error| {
+        let hint =
+            format!("check that `ssh {}` works; the master's host key must be in known_hosts", target.destination);
+        Error { message: format!("the master: {error}"), ..error }.hint(hint)
+    })?;
+    let (shell, host) = (connection.root_shell().await?, Some(connection.host.clone()));
+    shell.evaluate(script).await?;
     let (output, input) = shell.into_streams();
     let lines = stream::unfold((output, connection), |(mut output, connection)| async move {
         output.line(None).await.map(|line| (line, (output, connection)))
     });
-    Ok(Pipes { input, lines: lines.boxed() })
+    Ok(Pipes { input, lines: lines.boxed(), host })
 }
 
 fn launch_here(script: &str) -> Result<Pipes> {
@@ -74,6 +90,7 @@ fn launch_here(script: &str) -> Result<Pipes> {
     Ok(Pipes {
         input: Box::pin(child.stdin.take().expect("piped")),
         lines: lines_of(child.stdout.take().expect("piped")),
+        host: None,
     })
 }
 

@@ -1,20 +1,24 @@
 //! The Salt master, through its own Python API: key stores and event framing differ between its releases.
 
 mod client;
+mod control;
 mod facts;
 mod fault;
 mod launch;
+mod question;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use self::client::Client;
-pub use self::client::News;
+pub use self::control::Control;
 pub use self::facts::Facts;
 pub use self::launch::Location;
+pub use self::question::{Question, Watch};
 use crate::error::Result;
 use crate::event::{Event, Events};
 use crate::model::{Keys, MinionId, PublicPem};
@@ -22,25 +26,55 @@ use crate::ssh::Credentials;
 
 pub struct Master {
     pub facts: Facts,
+    /// Where we reached it, if it is on another machine.
+    pub host: Option<String>,
     client: Client,
     events: Events,
     rotation_asked: AtomicBool,
 }
 
-pub struct Watch(mpsc::UnboundedReceiver<News>);
-
-impl Watch {
-    pub async fn next(&mut self) -> Result<News> {
-        self.0.recv().await.ok_or_else(client::ended)
-    }
-}
-
 impl Master {
     pub async fn open(location: &Location, credentials: &Arc<Credentials>, events: &Events) -> Result<Self> {
         let pipes = launch::launch(location, credentials, events).await?;
+        let host = pipes.host.clone();
         let (client, facts) = Client::start(pipes, location, events).await?;
         events.debug(format!("the master is Salt {}; its minions are {}", facts.version, facts.trust()));
-        Ok(Self { facts, client, events: events.clone(), rotation_asked: AtomicBool::new(false) })
+        Ok(Self { facts, host, client, events: events.clone(), rotation_asked: AtomicBool::new(false) })
+    }
+
+    /// Waits until a master that is starting takes jobs.
+    pub async fn await_start(
+        location: &Location,
+        credentials: &Arc<Credentials>,
+        events: &Events,
+        limit: Duration,
+    ) -> Result<Self> {
+        let deadline = Instant::now() + limit;
+        loop {
+            let attempt = async {
+                let master = Self::open(location, credentials, events).await?;
+                master.publish(".nobody", &["test.ping"]).await.map(|_| master)
+            };
+            match attempt.await {
+                Err(_) if Instant::now() < deadline => tokio::time::sleep(Duration::from_secs(1)).await,
+                result => return result,
+            }
+        }
+    }
+
+    /// As the master has them: one that something else enrolled need not be a valid [`MinionId`].
+    pub async fn accepted_ids(&self) -> Result<Vec<String>> {
+        self.client.request("accepted_ids", json!({})).await
+    }
+
+    /// The public half of the signing key, which is made if there is none.
+    pub async fn provide_signing_key(&self) -> Result<PublicPem> {
+        self.client.request("provide_signing_key", json!({})).await
+    }
+
+    /// Writes a new key for the master's next start, and keeps the old one beside it.
+    pub async fn replace_own_key(&self) -> Result<PublicPem> {
+        self.client.request("replace_own_key", json!({})).await
     }
 
     pub async fn keys(&self, minion: &MinionId) -> Result<Keys> {
@@ -84,11 +118,16 @@ impl Master {
     }
 
     pub fn watch(&self, minion: &MinionId) -> Watch {
-        Watch(self.client.watch(minion))
+        Watch { minion: minion.clone(), news: self.client.watch(minion) }
+    }
+
+    /// What the minion returns for `job`, a function and its arguments; `None` if it is silent for `limit`.
+    pub async fn ask(&self, minion: &MinionId, job: &[&str], limit: Duration) -> Result<Option<Value>> {
+        Question::new(self, self.watch(minion), job, Duration::ZERO).next_answer(Instant::now() + limit).await
     }
 
     /// Sends a job and returns its id. The answer comes to the minion's [`Watch`].
-    pub async fn publish(&self, minion: &MinionId, function: &str, arguments: &[&str]) -> Result<String> {
-        self.client.request("publish", json!({"minion": minion, "function": function, "arguments": arguments})).await
+    async fn publish(&self, minion: &str, job: &[&str]) -> Result<String> {
+        self.client.request("publish", json!({"minion": minion, "function": job[0], "arguments": job[1..]})).await
     }
 }

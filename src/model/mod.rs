@@ -49,6 +49,7 @@ display_as_serialized!(Stage, Trust, Outcome, Arch);
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
     Acquire,
+    Create,
     Connect,
     Probe,
     Push,

@@ -48,9 +48,12 @@ struct Address {
 impl Plugin {
     async fn ask<T: DeserializeOwned>(&self, verb: &str, mut request: Value) -> Result<T> {
         let PluginSettings { program, arguments, folder, options, timeout, .. } = &self.settings;
-        let fail = |code, what: String| Error::new(code, format!("the plugin {}, asked to {verb}, {what}", program.display()));
+        let fail =
+            |code, what: String| Error::new(code, format!("the plugin {}, asked to {verb}, {what}", program.display()));
         let token = self.token.as_ref().map(ExposeSecret::expose_secret);
-        for (key, value) in [("protocol", json!(PROTOCOL)), ("verb", json!(verb)), ("options", json!(options)), ("token", json!(token))] {
+        for (key, value) in
+            [("protocol", json!(PROTOCOL)), ("verb", json!(verb)), ("options", json!(options)), ("token", json!(token))]
+        {
             request[key] = value;
         }
 
@@ -58,20 +61,26 @@ impl Plugin {
         command.args(arguments).current_dir(folder).stdin(Stdio::piped());
         let ran = process::run(command, Zeroizing::new(format!("{request}\n").into()), *timeout).await;
         let ran = ran.map_err(|error| match error.kind() {
-            ErrorKind::TimedOut => fail(Code::TimedOut, format!("did not finish in {}", humantime::format_duration(*timeout)))
-                .hint("try again, or raise plugin_timeout"),
-            _ => fail(Code::Provider, format!("failed: {error}")).hint("check `command`, and that the file is executable"),
+            ErrorKind::TimedOut => {
+                fail(Code::TimedOut, format!("did not finish in {}", humantime::format_duration(*timeout)))
+                    .hint("try again, or raise plugin_timeout")
+            }
+            _ => fail(Code::Provider, format!("failed: {error}"))
+                .hint("check `command`, and that the file is executable"),
         })?;
 
         let conceal = |text: &str| token.map_or_else(|| text.to_owned(), |token| text.replace(token, "********"));
         let said = process::tail(&conceal(&ran.stderr));
         said.iter().for_each(|line| self.events.debug(format!("plugin: {line}")));
-        let broken = |what| fail(Code::Provider, what).hint("the plugin must speak protocol 1; see docs/plugin.md").log(said.clone());
+        let broken = |what| {
+            fail(Code::Provider, what).hint("the plugin must speak protocol 1; see docs/plugin.md").log(said.clone())
+        };
         match read_reply(&conceal(&ran.stdout)) {
-            Ok(Err(Complaint { message, hint, temporary })) => {
-                Err(fail(if temporary { Code::ProviderUnavailable } else { Code::Provider }, format!("says: {message}"))
-                    .hint(hint.unwrap_or_else(|| "mend that, then try again".into())))
-            }
+            Ok(Err(Complaint { message, hint, temporary })) => Err(fail(
+                if temporary { Code::ProviderUnavailable } else { Code::Provider },
+                format!("says: {message}"),
+            )
+            .hint(hint.unwrap_or_else(|| "mend that, then try again".into()))),
             _ if !ran.status.success() => Err(broken(format!("ended with {}", ran.status))),
             Ok(Ok(result)) => Ok(result),
             Err(why) => Err(broken(why)),

@@ -38,7 +38,8 @@ pub async fn run(mut command: Command, input: Zeroizing<Vec<u8>>, limit: Duratio
             () = sender.closed() => Err(io::ErrorKind::Interrupted.into()),
         };
         end(&mut child).await;
-        let _ = sender.send(result.and_then(|status| Ok(Finished { status, stdout: text(stdout)?, stderr: text(stderr)? })));
+        let _ = sender
+            .send(result.and_then(|status| Ok(Finished { status, stdout: text(stdout)?, stderr: text(stderr)? })));
     });
     finished.await.map_err(io::Error::other)?
 }

@@ -28,12 +28,16 @@ pub struct Target {
     pub moved: bool,
     /// How long the machine may take to let us in.
     pub wait: Duration,
+    /// It was set up a moment ago, so it may not have taken up its keys yet.
+    pub fresh: bool,
 }
 
 pub struct Connection {
     links: Vec<Link>,
     /// The keys that were accepted on the way.
     pub keys: KnownKeys,
+    /// The name or address after ssh_config.
+    pub host: String,
     pub user: String,
     pub port: u16,
     pub(super) credentials: Arc<Credentials>,
@@ -57,8 +61,12 @@ impl Connection {
                 Err(error) => error,
             };
             // A booting machine may run sshd before it has its keys. A password is never tried twice.
-            let only_keys = passwords.login.is_none() && credentials.prompter().is_none();
-            let may_be_booting = error.code == Code::Unreachable || (error.code == Code::LoginFailed && only_keys);
+            let may_be_booting = match error.code {
+                Code::Unreachable => true,
+                Code::LoginFailed => passwords.login.is_none() && (target.fresh || credentials.prompter().is_none()),
+                Code::HostKeyChanged => target.fresh && target.settings.host_key.is_none(),
+                _ => false,
+            };
             if !may_be_booting || Instant::now() + pause >= deadline {
                 return Err(error);
             }
@@ -79,6 +87,7 @@ impl Connection {
         let mut connection = Self {
             links: Vec::new(),
             keys: KnownKeys::default(),
+            host: machine.host.clone(),
             user: machine.user.clone(),
             port: machine.port,
             credentials: credentials.clone(),
@@ -93,6 +102,7 @@ impl Connection {
                 entries: known_hosts::lookup(&hop.known_hosts, &hop.known_as).await?,
                 pin: target.settings.host_key.as_ref().filter(|_| !is_jump),
                 recorded: if is_jump { target.known.jumps.get(&hop.known_as) } else { target.known.machine.as_ref() },
+                successor: target.known.successor.as_ref().filter(|_| !is_jump),
                 moved: is_jump || target.moved,
                 accept_new: target.settings.accept_new_host_key,
             };

@@ -54,6 +54,9 @@ impl From<HostKey> for String {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KnownKeys {
     pub machine: Option<HostKey>,
+    /// A key that the machine was about to change to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub successor: Option<HostKey>,
     /// By the name that known_hosts would use.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub jumps: BTreeMap<String, HostKey>,
@@ -72,6 +75,7 @@ pub struct Policy<'a> {
     pub entries: Vec<Entry>,
     pub pin: Option<&'a HostKeyPin>,
     pub recorded: Option<&'a HostKey>,
+    pub successor: Option<&'a HostKey>,
     /// The record is of another address, so a different key may well be a different machine.
     pub moved: bool,
     pub accept_new: bool,
@@ -129,7 +133,7 @@ impl Policy<'_> {
             return if pinned { Ok(true) } else { Err(self.changed(shown, &format!("the pin is {pin}"))) };
         }
         match self.recorded {
-            Some(recorded) if *recorded == shown.key => return Ok(true),
+            Some(recorded) if *recorded == shown.key || self.successor == Some(&shown.key) => return Ok(true),
             Some(recorded) if !self.moved => {
                 return Err(self.changed(shown, &format!("our record has {}", recorded.fingerprint())));
             }

@@ -62,6 +62,11 @@ pub async fn resolve(destination: &Destination, settings: &SshSettings) -> Resul
     };
     let mut machine = read_hop(&destination, config).await?;
     machine.chosen_keys.splice(0..0, settings.keys.iter().cloned());
+    if let Some(command) = &settings.proxy_command {
+        let Hop { host, port, user, .. } = &machine;
+        let tokens = Tokens { host, port: *port, user, typed: &destination.host, alias: None };
+        machine.proxy_command = Some(tokens.expand(command));
+    }
     if let Some(Jumps(jumps)) = &settings.jump {
         (machine.jumps, machine.proxy_command) = (jumps.clone(), None);
     }

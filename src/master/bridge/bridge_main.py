@@ -1,4 +1,4 @@
-"""The bridge: provision's way into Salt, run under the master's own Python. It never sees a private key."""
+"""The bridge: provision's way into Salt, run under the master's own Python. It sees no minion's private key."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import bridge_config
 import bridge_facts
 from bridge_bus import Bus
 from bridge_keys import KeyRing
+from bridge_own_keys import OwnKeys
 from bridge_store import open_store
 from bridge_wire import BridgeError, send
 
@@ -28,6 +29,9 @@ def start(config_dir: str) -> dict[str, Callable[..., Any]]:
     send("ready", dict(facts, version=version))
     return {
         "keys": store.get,
+        "accepted_ids": store.accepted_ids,
+        "provide_signing_key": OwnKeys(options).provide_signing_key,
+        "replace_own_key": OwnKeys(options).replace_own_key,
         "swap_keys": keys.swap,
         "forget": keys.forget,
         "rotate": keys.rotate,

@@ -27,6 +27,20 @@ def _read(path: Path) -> str | None:
         return None
 
 
+def replace_file(path: Path, text: str, mode: int, staging_folder: Path) -> None:
+    handle, staged = tempfile.mkstemp(prefix=".provision-", dir=staging_folder)
+    try:
+        with os.fdopen(handle, "w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fchmod(handle, mode)
+            os.fsync(handle)
+        os.replace(staged, path)
+    except OSError:
+        os.unlink(staged)
+        raise
+
+
 class FileStore:
     """Also serves 3008's default driver, whose own `store` drops the old key before it writes the new."""
 
@@ -36,6 +50,9 @@ class FileStore:
 
     def master_file(self, name: str) -> str | None:
         return _read((self.shared if name == "cluster.pub" else self.own) / name)
+
+    def accepted_ids(self) -> list[str]:
+        return sorted(set(os.listdir(self.shared / "minions")) - {".key_cache"})
 
     def get(self, minion: str) -> Keys:
         return {state: _read(self.shared / folder / minion) for state, folder in FOLDERS.items()}
@@ -47,24 +64,11 @@ class FileStore:
                 with contextlib.suppress(FileNotFoundError):
                     path.unlink()
             elif key != _read(path):
-                self._write(path, key)
+                # Staged outside minions/, where any file at all can sign in.
+                replace_file(path, key, 0o644, self.shared)
         # With `key_cache`, targeting would miss the change until the master next rebuilds this list.
         with contextlib.suppress(FileNotFoundError):
             (self.shared / "minions" / ".key_cache").unlink()
-
-    def _write(self, path: Path, key: str) -> None:
-        # Staged outside minions/, where any file at all can sign in.
-        handle, staged = tempfile.mkstemp(prefix=".provision-", dir=self.shared)
-        try:
-            with os.fdopen(handle, "w", encoding="utf-8") as file:
-                file.write(key)
-                file.flush()
-                os.fchmod(handle, 0o644)
-                os.fsync(handle)
-            os.replace(staged, path)
-        except OSError:
-            os.unlink(staged)
-            raise
 
 
 class CacheStore:
@@ -77,6 +81,9 @@ class CacheStore:
     def master_file(self, name: str) -> str | None:
         found = self.cache.fetch("master_keys", self.own_name if name == "master.pub" else name)
         return found.decode() if isinstance(found, bytes) else found or None
+
+    def accepted_ids(self) -> list[str]:
+        return sorted(minion for minion in self.cache.list("keys") if self.get(minion)["accepted"])
 
     def get(self, minion: str) -> Keys:
         keys: Keys = dict.fromkeys(FOLDERS)

@@ -27,7 +27,8 @@ impl Accounts {
     pub fn api(&self, root: &Url, token: SecretString) -> Result<Arc<Api>> {
         let token = SecretString::from(token.expose_secret().trim());
         if !token.expose_secret().bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(Error::new(Code::Secret, "the secret `token` has a space or an unusual character in it").hint("give the token alone"));
+            return Err(Error::new(Code::Secret, "the secret `token` has a space or an unusual character in it")
+                .hint("give the token alone"));
         }
         let account = hex::encode(&Sha256::digest(format!("{root} {}", token.expose_secret()))[..6]);
         let mut accounts = self.0.lock().expect("no holder panics");
@@ -41,7 +42,10 @@ impl Accounts {
                 .build()
                 .or_fail(Code::Provider, || "can't set up HTTPS")?;
             let (root, limiter, catalogues) = (root.clone(), Limiter::default(), Mutex::default());
-            accounts.insert(account.clone(), Arc::new(Api { account: account.clone(), client, root, token, limiter, catalogues }));
+            accounts.insert(
+                account.clone(),
+                Arc::new(Api { account: account.clone(), client, root, token, limiter, catalogues }),
+            );
         }
         Ok(accounts[&account].clone())
     }
@@ -66,7 +70,9 @@ pub enum Reply {
 }
 
 pub fn read<T: DeserializeOwned>(value: &Value) -> Result<T> {
-    T::deserialize(value).or_fail(Code::Provider, || "DigitalOcean's reply makes no sense").map_err(|error| error.hint("check api_root"))
+    T::deserialize(value)
+        .or_fail(Code::Provider, || "DigitalOcean's reply makes no sense")
+        .map_err(|error| error.hint("check api_root"))
 }
 
 impl Api {
@@ -83,7 +89,8 @@ impl Api {
     async fn send(&self, method: Method, url: &Url, body: Option<&Value>) -> Reply {
         let about = format!("{method} {}", url.path());
         let unavailable = |why: String| {
-            Error::new(Code::ProviderUnavailable, format!("DigitalOcean did not answer {about}: {why}")).hint("try again; it is safe to")
+            Error::new(Code::ProviderUnavailable, format!("DigitalOcean did not answer {about}: {why}"))
+                .hint("try again; it is safe to")
         };
         for _ in 0..MOST_THROTTLINGS {
             if let Err(error) = self.limiter.turn().await {
@@ -105,10 +112,18 @@ impl Api {
                 _ => Reply::Lost(unavailable(status.to_string())),
             };
         }
-        Reply::Refused(StatusCode::TOO_MANY_REQUESTS, unavailable("it keeps saying that there are too many requests".into()))
+        Reply::Refused(
+            StatusCode::TOO_MANY_REQUESTS,
+            unavailable("it keeps saying that there are too many requests".into()),
+        )
     }
 
-    async fn exchange(&self, method: Method, url: &Url, body: Option<&Value>) -> reqwest::Result<(StatusCode, Vec<u8>)> {
+    async fn exchange(
+        &self,
+        method: Method,
+        url: &Url,
+        body: Option<&Value>,
+    ) -> reqwest::Result<(StatusCode, Vec<u8>)> {
         let request = self.client.request(method, url.clone()).bearer_auth(self.token.expose_secret());
         let mut response = body.into_iter().fold(request, |request, body| request.json(body)).send().await?;
         self.limiter.heed(response.headers(), response.status() == StatusCode::TOO_MANY_REQUESTS);
@@ -130,7 +145,12 @@ impl Api {
     }
 
     /// For requests that do no harm twice. A refusal is `Ok(Err(…))`.
-    async fn repeat(&self, method: Method, url: &Url, body: Option<&Value>) -> Result<Result<Value, (StatusCode, Error)>> {
+    async fn repeat(
+        &self,
+        method: Method,
+        url: &Url,
+        body: Option<&Value>,
+    ) -> Result<Result<Value, (StatusCode, Error)>> {
         let mut tries = 0;
         loop {
             tries += 1;

@@ -84,7 +84,8 @@ named! {
 }
 
 fn choose<'a, T: Named>(all: &'a [T], wanted: &str) -> Result<&'a T> {
-    let found: Vec<&T> = all.iter().filter(|it| it.names().iter().any(|name| name.eq_ignore_ascii_case(wanted.trim()))).collect();
+    let found: Vec<&T> =
+        all.iter().filter(|it| it.names().iter().any(|name| name.eq_ignore_ascii_case(wanted.trim()))).collect();
     match found.as_slice() {
         [one] => Ok(one),
         [] => {
@@ -137,7 +138,10 @@ pub async fn order(api: &Api, settings: &DigitalOceanSettings) -> Result<Order> 
         let regions: Vec<Region> = api.catalogue(&["regions"], "regions").await?;
         let Region { slug, available, .. } = choose(&regions, wanted)?;
         if !available {
-            return unfit(format!("the region {slug} takes no new droplets"), "--list-locations shows those that do".into());
+            return unfit(
+                format!("the region {slug} takes no new droplets"),
+                "--list-locations shows those that do".into(),
+            );
         }
         region = Some(slug.clone());
     }
@@ -160,7 +164,8 @@ pub async fn order(api: &Api, settings: &DigitalOceanSettings) -> Result<Order> 
 
     let mut account_keys = Vec::new();
     for wanted in &settings.account_keys {
-        account_keys.push(choose::<AccountKey>(&api.catalogue(&["account", "keys"], "ssh_keys").await?, wanted)?.id.into());
+        account_keys
+            .push(choose::<AccountKey>(&api.catalogue(&["account", "keys"], "ssh_keys").await?, wanted)?.id.into());
     }
     let summary = format!(
         "a droplet: {image_name}, {}, in {}, for ${:.2} a month{}",

@@ -44,7 +44,8 @@ impl DigitalOcean {
 
     pub(super) async fn create_droplet(&self, name: &str, attempt: &Attempt) -> Result<Instance> {
         self.progress(|_| {});
-        let catalogue::Order { mut request, mut account_keys, .. } = catalogue::order(&self.api, &self.settings).await?;
+        let catalogue::Order { mut request, mut account_keys, .. } =
+            catalogue::order(&self.api, &self.settings).await?;
         let (tag, host_key) = (tag_of(&attempt.token), keygen::mint_ssh_key());
         account_keys.extend(self.provide_login_key(name, &attempt.token).await?);
         request["name"] = name.into();
@@ -62,7 +63,8 @@ impl DigitalOcean {
         if let Some(dns) = &mut notes.dns {
             dns.publish(&self.api, &public_addresses(&droplet)).await?;
         }
-        let notes = Notes { attempt: Some(attempt.token.clone()), host_key: Some(HostKey::new(&host_key.public)), ..notes };
+        let notes =
+            Notes { attempt: Some(attempt.token.clone()), host_key: Some(HostKey::new(&host_key.public)), ..notes };
         Ok(Instance { id: id.to_string(), name: name.to_owned(), notes: json!(notes) })
     }
 
@@ -96,7 +98,11 @@ impl DigitalOcean {
             match found {
                 Some((id, action)) => return Ok((id, action, requests > 1)),
                 None if requests < MOST_REQUESTS => {}
-                None => return Err(lost.hint(format!("try again; should a droplet turn up after all, it has the tag {tag}"))),
+                None => {
+                    return Err(
+                        lost.hint(format!("try again; should a droplet turn up after all, it has the tag {tag}"))
+                    );
+                }
             }
         }
     }
@@ -118,7 +124,9 @@ impl DigitalOcean {
         match untagged.first().filter(|_| tagged.is_empty()) {
             Some(Droplet { id, .. }) => Err(Error::new(
                 Code::ProviderUnavailable,
-                format!("droplet {id} has this name but not the tag {tag}, so it may or may not be ours, and is billed"),
+                format!(
+                    "droplet {id} has this name but not the tag {tag}, so it may or may not be ours, and is billed"
+                ),
             )
             .hint("run `provision recover` in a minute, or destroy it in the control panel")),
             None => Ok(tagged),
@@ -133,22 +141,29 @@ impl DigitalOcean {
             sleep(pause.min(self.settings.poll_interval)).await;
             pause = (pause * 2).min(self.settings.poll_interval);
             let droplet = self.droplet(&id.to_string()).await?;
-            if let Some(droplet) = droplet.clone().filter(|droplet| droplet.ready_at(self.settings.interface).is_some()) {
+            if let Some(droplet) = droplet.clone().filter(|droplet| droplet.ready_at(self.settings.interface).is_some())
+            {
                 return Ok(droplet);
             }
             if let Some(action) = action {
                 let action: Option<Action> = self.api.get(&["actions", &action.to_string()], "action").await?;
                 if action.is_some_and(|action| action.status == "errored") {
                     self.progress(|progress| progress.failed_for_good = true);
-                    return Err(Error::new(Code::ProviderUnavailable, format!("DigitalOcean failed to create droplet {id}"))
-                        .hint("try again, perhaps in another region"));
+                    return Err(Error::new(
+                        Code::ProviderUnavailable,
+                        format!("DigitalOcean failed to create droplet {id}"),
+                    )
+                    .hint("try again, perhaps in another region"));
                 }
             }
             if Instant::now() >= deadline {
                 let limit = humantime::format_duration(self.settings.address_timeout);
                 let status = droplet.map_or("unknown".into(), |droplet| droplet.status);
-                return Err(Error::new(Code::TimedOut, format!("droplet {id} is {status}, with no address to use, after {limit}"))
-                    .hint("try again, or raise wait_for_ip_timeout"));
+                return Err(Error::new(
+                    Code::TimedOut,
+                    format!("droplet {id} is {status}, with no address to use, after {limit}"),
+                )
+                .hint("try again, or raise wait_for_ip_timeout"));
             }
         }
     }
@@ -159,7 +174,9 @@ impl DigitalOcean {
         self.check_account(&notes, &tag).await?;
         let progress = self.progress.lock().expect("no holder panics").clone();
         let is_old = attempt.age() > SETTLED_AFTER;
-        let still_billed = |id: u64| move |error: Error| Error { message: format!("droplet {id}, which is still billed: {error}"), ..error };
+        let still_billed = |id: u64| {
+            move |error: Error| Error { message: format!("droplet {id}, which is still billed: {error}"), ..error }
+        };
 
         // With no progress, the attempt was a killed process's, which may have sent its request just now.
         let (mut doomed, mut expected_since) = (Vec::new(), (!is_old).then(Instant::now));
@@ -188,7 +205,8 @@ impl DigitalOcean {
         if let Some(mut dns) = dns.clone()
             && let Some(droplet) = self.droplet(&id.to_string()).await?
         {
-            let withdrawn = async { dns.discover(&self.api, &public_addresses(&droplet)).await.and(dns.withdraw(&self.api).await) };
+            let withdrawn =
+                async { dns.discover(&self.api, &public_addresses(&droplet)).await.and(dns.withdraw(&self.api).await) };
             // The droplet costs money, so it goes all the same.
             if let Err(error) = withdrawn.await {
                 self.events.warn(format!("a DNS record of the droplet may be left: {error}"));

@@ -38,7 +38,8 @@ impl Dns {
         let name = name.to_lowercase();
         let last_two_labels = name.rmatch_indices('.').nth(1).map(|(dot, _)| &name[dot + 1..]);
         let domain = settings.domain.as_deref().or(last_two_labels).ok_or_else(|| {
-            Error::new(Code::Settings, format!("a DNS record is asked for, but {name} names no domain")).hint("set dns_domain")
+            Error::new(Code::Settings, format!("a DNS record is asked for, but {name} names no domain"))
+                .hint("set dns_domain")
         })?;
         let domain = domain.trim_end_matches('.').to_lowercase();
         let hostname = match settings.hostname.as_ref().map_or(name, |hostname| hostname.to_lowercase()) {
@@ -47,7 +48,8 @@ impl Dns {
         };
         let mut dns = Self { domain, hostname, others: Vec::new(), made: Vec::new() };
         let records = dns.records(api).await?;
-        dns.others = records.iter().filter(|record| record.data.parse::<IpAddr>().is_ok()).map(|record| record.id).collect();
+        dns.others =
+            records.iter().filter(|record| record.data.parse::<IpAddr>().is_ok()).map(|record| record.id).collect();
         Ok(dns)
     }
 
@@ -68,13 +70,16 @@ impl Dns {
     /// Takes for ours the new records that point to `addresses`, whose making we may not have heard of.
     pub async fn discover(&mut self, api: &Api, addresses: &[IpAddr]) -> Result<()> {
         self.made = self.records(api).await?;
-        self.made.retain(|record| !self.others.contains(&record.id) && addresses.iter().any(|address| record.points_to(*address)));
+        self.made.retain(|record| {
+            !self.others.contains(&record.id) && addresses.iter().any(|address| record.points_to(*address))
+        });
         Ok(())
     }
 
     pub async fn publish(&mut self, api: &Api, addresses: &[IpAddr]) -> Result<()> {
         for address in addresses {
-            let record = json!({"type": if address.is_ipv4() { "A" } else { "AAAA" }, "name": self.hostname, "data": address});
+            let record =
+                json!({"type": if address.is_ipv4() { "A" } else { "AAAA" }, "name": self.hostname, "data": address});
             let mut tries = 0;
             while !self.made.iter().any(|record| record.points_to(*address)) {
                 tries += 1;

@@ -37,7 +37,12 @@ impl Droplet {
     /// IPv4 first.
     pub fn addresses(&self, interface: Interface) -> impl Iterator<Item = IpAddr> {
         let kind = if interface == Interface::Public { "public" } else { "private" };
-        self.networks.v4.iter().chain(&self.networks.v6).filter(move |network| network.kind == kind).map(|network| network.ip_address)
+        self.networks
+            .v4
+            .iter()
+            .chain(&self.networks.v6)
+            .filter(move |network| network.kind == kind)
+            .map(|network| network.ip_address)
     }
 
     /// `active` can come before the address.

@@ -30,7 +30,8 @@ impl Limiter {
         while let Some(until) = self.closed_until().filter(|until| *until > Instant::now()) {
             let wait = until - Instant::now();
             if wait > LONGEST_WAIT {
-                let message = format!("the account's rate limit is used up for {} minutes", wait.as_secs().div_ceil(60));
+                let message =
+                    format!("the account's rate limit is used up for {} minutes", wait.as_secs().div_ceil(60));
                 return Err(Error::new(Code::ProviderUnavailable, message).hint("try again then"));
             }
             sleep_until(until).await;
@@ -77,7 +78,8 @@ mod tests {
     async fn the_headers_hold_requests_back_but_not_for_ever() {
         let (limiter, began) = (Limiter::default(), Instant::now());
         let in_an_hour = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() + 3600;
-        limiter.heed(&headers(&[("retry-after", 7), ("ratelimit-remaining", 9), ("ratelimit-reset", in_an_hour)]), true);
+        limiter
+            .heed(&headers(&[("retry-after", 7), ("ratelimit-remaining", 9), ("ratelimit-reset", in_an_hour)]), true);
         limiter.turn().await.unwrap();
         assert_eq!(began.elapsed().as_secs(), 7);
         limiter.heed(&headers(&[("ratelimit-remaining", 0), ("ratelimit-reset", in_an_hour)]), false);

@@ -23,7 +23,9 @@ impl DigitalOcean {
 
     /// The public half of the user's own key, if the settings name one and no account keys.
     pub(super) async fn own_key(&self) -> Result<Option<PublicKey>> {
-        let Some(path) = self.own_keys.first().filter(|_| self.settings.account_keys.is_empty()) else { return Ok(None) };
+        let Some(path) = self.own_keys.first().filter(|_| self.settings.account_keys.is_empty()) else {
+            return Ok(None);
+        };
         ssh::public_half(path).await.map(Some).ok_or_else(|| {
             Error::new(Code::Settings, format!("can't read the SSH key {}", path.display()))
                 .hint("correct -i or ssh.key, or leave it out to have a key minted")

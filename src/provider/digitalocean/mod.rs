@@ -54,7 +54,13 @@ fn tag_of(attempt: &str) -> String {
 }
 
 impl DigitalOcean {
-    pub fn new(api: Arc<Api>, settings: DigitalOceanSettings, own_keys: Vec<PathBuf>, store: &Store, events: Events) -> Self {
+    pub fn new(
+        api: Arc<Api>,
+        settings: DigitalOceanSettings,
+        own_keys: Vec<PathBuf>,
+        store: &Store,
+        events: Events,
+    ) -> Self {
         Self { api, settings, own_keys, key_folder: store.login_keys(), events, progress: Mutex::default() }
     }
 
@@ -63,7 +69,10 @@ impl DigitalOcean {
     }
 
     fn instances(&self, droplets: Vec<Droplet>) -> Vec<Instance> {
-        droplets.into_iter().map(|Droplet { id, name, .. }| Instance { id: id.to_string(), name, notes: self.notes(None) }).collect()
+        droplets
+            .into_iter()
+            .map(|Droplet { id, name, .. }| Instance { id: id.to_string(), name, notes: self.notes(None) })
+            .collect()
     }
 
     /// To another account, our droplet looks as if it had gone. A new token of the same account still sees its tag.
@@ -71,8 +80,11 @@ impl DigitalOcean {
         if notes.account == self.api.account || self.api.get::<Value>(&["tags", tag], "tag").await?.is_some() {
             return Ok(());
         }
-        Err(Error::new(Code::Provider, format!("its droplet was made with another token, and this one's account has no tag {tag}"))
-            .hint("use a token of that account; if this is that account, make the tag and try again"))
+        Err(Error::new(
+            Code::Provider,
+            format!("its droplet was made with another token, and this one's account has no tag {tag}"),
+        )
+        .hint("use a token of that account; if this is that account, make the tag and try again"))
     }
 
     /// What is left of an attempt once its droplet has gone.
@@ -97,7 +109,8 @@ impl Provider for DigitalOcean {
 
     async fn draft(&self, name: &str) -> Result<Draft> {
         if name.contains('_') || name.ends_with(['.', '-']) {
-            return Err(Error::new(Code::BadId, "a droplet's name can't hold '_', or end with '.' or '-'").hint("choose another id"));
+            return Err(Error::new(Code::BadId, "a droplet's name can't hold '_', or end with '.' or '-'")
+                .hint("choose another id"));
         }
         user_data::compose(self.settings.user_data.as_ref(), &keygen::mint_ssh_key())?;
         self.own_key().await?;
@@ -125,7 +138,8 @@ impl Provider for DigitalOcean {
         let Notes { attempt, host_key, .. } = read(&instance.notes)?;
         let Some(mut droplet) = self.droplet(&instance.id).await? else { return Ok(None) };
         if ["off", "archive"].contains(&droplet.status.as_str()) {
-            return Err(Error::new(Code::Unreachable, format!("droplet {} is {}", droplet.id, droplet.status)).hint("power it on"));
+            return Err(Error::new(Code::Unreachable, format!("droplet {} is {}", droplet.id, droplet.status))
+                .hint("power it on"));
         }
         if droplet.ready_at(self.settings.interface).is_none() {
             droplet = self.await_address(droplet.id, None).await?;

@@ -12,7 +12,8 @@ use crate::model::random_token;
 const LARGEST: usize = 64 << 10;
 
 pub fn compose(own: Option<&UserData>, host_key: &SshKeyPair) -> Result<String> {
-    let keys = json!({"ed25519_private": host_key.private.expose_secret(), "ed25519_public": host_key.public.to_string()});
+    let keys =
+        json!({"ed25519_private": host_key.private.expose_secret(), "ed25519_public": host_key.public.to_string()});
     let ours = format!("#cloud-config\n{}\n", json!({"ssh_deletekeys": true, "ssh_keys": keys}));
     let theirs = match own {
         Some(UserData::Text(text)) => text.clone(),
@@ -33,8 +34,11 @@ pub fn compose(own: Option<&UserData>, host_key: &SshKeyPair) -> Result<String> 
         part(&theirs)?
     );
     if whole.len() > LARGEST {
-        return Err(Error::new(Code::Settings, format!("with the host key, the user-data has {} bytes, over DigitalOcean's 64 KiB", whole.len()))
-            .hint("shorten it, or leave that work to Salt"));
+        return Err(Error::new(
+            Code::Settings,
+            format!("with the host key, the user-data has {} bytes, over DigitalOcean's 64 KiB", whole.len()),
+        )
+        .hint("shorten it, or leave that work to Salt"));
     }
     Ok(whole)
 }
@@ -44,7 +48,8 @@ fn part(theirs: &str) -> Result<String> {
     if ["content-type:", "mime-version:"].iter().any(|header| first_line.starts_with(header)) {
         Ok(theirs.to_owned())
     } else if !theirs.starts_with('#') {
-        Err(Error::new(Code::Settings, "cloud-init would ignore the user-data").hint("start it with #cloud-config, or with #! for a script"))
+        Err(Error::new(Code::Settings, "cloud-init would ignore the user-data")
+            .hint("start it with #cloud-config, or with #! for a script"))
     } else if theirs.is_ascii() {
         Ok(format!("Content-Type: text/plain\n\n{theirs}"))
     } else {

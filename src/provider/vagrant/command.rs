@@ -22,17 +22,20 @@ impl Vagrant {
             self.events.debug(format!("vagrant {}", words.join(" ")));
             let ran = process::run(self.command(words, turn)?, Default::default(), limit).await;
             let ran = ran.map_err(|error| match error.kind() {
-                ErrorKind::TimedOut => {
-                    Error::new(Code::TimedOut, format!("`vagrant {verb}` did not finish in {}", humantime::format_duration(limit)))
-                        .hint("try again, or raise vagrant_up_timeout")
-                }
-                _ => Error::new(Code::Provider, format!("can't run `vagrant`: {error}")).hint("install Vagrant, and put it on PATH"),
+                ErrorKind::TimedOut => Error::new(
+                    Code::TimedOut,
+                    format!("`vagrant {verb}` did not finish in {}", humantime::format_duration(limit)),
+                )
+                .hint("try again, or raise vagrant_up_timeout"),
+                _ => Error::new(Code::Provider, format!("can't run `vagrant`: {error}"))
+                    .hint("install Vagrant, and put it on PATH"),
             })?;
             if ran.status.success() {
                 return Ok(ran.stdout);
             }
 
-            let exit = output::lines(&ran.stdout).find(|line| line.kind == "error-exit").map_or(Vec::new(), |line| line.data);
+            let exit =
+                output::lines(&ran.stdout).find(|line| line.kind == "error-exit").map_or(Vec::new(), |line| line.data);
             let class = exit.first().and_then(|class| class.rsplit("::").next()).unwrap_or_default();
             let code = match class {
                 _ if LOCK_ERRORS.contains(&class) && began.elapsed() < limit => {
@@ -44,10 +47,15 @@ impl Vagrant {
                 _ if SETTINGS_ERRORS.contains(&class) => Code::Settings,
                 _ => Code::Provider,
             };
-            let shown = output::lines(&ran.stdout).filter(|line| line.kind == "ui").filter_map(|mut line| line.data.pop());
+            let shown =
+                output::lines(&ran.stdout).filter(|line| line.kind == "ui").filter_map(|mut line| line.data.pop());
             let said: Vec<String> = shown.chain([ran.stderr.clone()]).collect();
             return Err(Error::new(code, format!("`vagrant {verb}` failed in {}", self.settings.cwd.display()))
-                .hint(if code == Code::Settings { "check `cwd` and `machine`" } else { "mend what Vagrant reports, then try again" })
+                .hint(if code == Code::Settings {
+                    "check `cwd` and `machine`"
+                } else {
+                    "mend what Vagrant reports, then try again"
+                })
                 .log(process::tail(&said.join("\n"))));
         }
     }

@@ -87,7 +87,11 @@ impl Vagrant {
             ..self.settings.clone()
         };
         // A project that was moved has taken its machines along.
-        let settings = if settings.cwd.exists() { settings } else { VagrantSettings { cwd: self.settings.cwd.clone(), ..settings } };
+        let settings = if settings.cwd.exists() {
+            settings
+        } else {
+            VagrantSettings { cwd: self.settings.cwd.clone(), ..settings }
+        };
         Self::new(settings, self.store.clone(), self.events.clone())
     }
 
@@ -95,18 +99,23 @@ impl Vagrant {
         let machine = self.machine(name);
         // Vagrant reads /…/ as a pattern.
         if machine.is_empty() || machine.starts_with(['-', '.']) || machine.contains(['/', ',']) {
-            return Err(Error::new(Code::Settings, format!("{machine:?} can't name a Vagrant machine")).hint("correct `machine`"));
+            return Err(Error::new(Code::Settings, format!("{machine:?} can't name a Vagrant machine"))
+                .hint("correct `machine`"));
         }
         // Even a `status` can make an `up` of the same machine fail.
         let key = hex::encode(Sha256::digest(self.folder(machine).as_os_str().as_encoded_bytes()));
         let waiting = || self.events.note("waiting for another `vagrant` that has this machine");
         let turn = tokio::time::timeout(self.settings.up_timeout, self.store.provider_lock(&key, waiting)).await;
-        let turn = turn.map_err(|_| Error::new(Code::Busy, "a `vagrant` from an earlier run is still at work").hint("end it, then try again"))??;
+        let turn = turn.map_err(|_| {
+            Error::new(Code::Busy, "a `vagrant` from an earlier run is still at work").hint("end it, then try again")
+        })??;
 
         let target = self.target(machine).await?;
         let status = self.vagrant(&["status", &target], Some(&turn)).await?;
         match ["state", "provider-name"].map(|kind| output::value(&status, machine, kind)) {
-            [Some(state), Some(provider)] => Ok(Held { target, state, folder: self.folder(machine).join(provider), turn }),
+            [Some(state), Some(provider)] => {
+                Ok(Held { target, state, folder: self.folder(machine).join(provider), turn })
+            }
             _ => Err(mistaken(machine)),
         }
     }
@@ -119,7 +128,10 @@ impl Vagrant {
         let everywhere = self.vagrant(&["global-status"], None).await?;
         let ids: Vec<String> =
             output::lines(&everywhere).filter(|line| line.kind == "machine-id").flat_map(|line| line.data).collect();
-        let own = durable::list(&self.folder(machine))?.into_iter().filter_map(uuid_in).find(|uuid| ids.iter().any(|id| uuid.starts_with(id)));
+        let own = durable::list(&self.folder(machine))?
+            .into_iter()
+            .filter_map(uuid_in)
+            .find(|uuid| ids.iter().any(|id| uuid.starts_with(id)));
         match own {
             Some(uuid) => Ok(uuid),
             None if ids.iter().any(|id| id.starts_with(machine) || machine.starts_with(id)) => Err(mistaken(machine)),
@@ -138,8 +150,10 @@ impl Provider for Vagrant {
     async fn find(&self, name: &str) -> Result<Option<Instance>> {
         let held = self.hold(name).await?;
         match self.instance(name, &held) {
-            None if held.exists() => Err(Error::new(Code::Provider, format!("Vagrant has no id for it in {}", held.folder.display()))
-                .hint("run `vagrant up` for it, then try again")),
+            None if held.exists() => {
+                Err(Error::new(Code::Provider, format!("Vagrant has no id for it in {}", held.folder.display()))
+                    .hint("run `vagrant up` for it, then try again"))
+            }
             found => Ok(found),
         }
     }
@@ -160,24 +174,32 @@ impl Provider for Vagrant {
 
     async fn draft(&self, name: &str) -> Result<Draft> {
         let (machine, cwd) = (self.machine(name), self.settings.cwd.to_string_lossy());
-        Ok(Draft { summary: format!("the Vagrant machine `{machine}` of {cwd}"), notes: json!({"cwd": cwd, "machine": machine}) })
+        Ok(Draft {
+            summary: format!("the Vagrant machine `{machine}` of {cwd}"),
+            notes: json!({"cwd": cwd, "machine": machine}),
+        })
     }
 
     async fn create(&self, name: &str, attempt: &Attempt) -> Result<Instance> {
         let mut held = self.hold(name).await?;
         if held.exists() {
-            return Err(Error::new(Code::ProviderRefused, "somebody else made the machine just now").hint("run the same command again"));
+            return Err(Error::new(Code::ProviderRefused, "somebody else made the machine just now")
+                .hint("run the same command again"));
         }
         if let Some(provider) = &self.settings.provider {
             held.folder.set_file_name(provider);
         }
         let mark = held.folder.with_file_name(ATTEMPT_FILE);
+        // `status` has made its folder, as the user who runs Vagrant.
         durable::write(&mark, attempt.token.as_bytes())?;
-        let provider = self.settings.provider.iter().map(|provider| format!("--provider={provider}")).collect::<Vec<_>>();
-        let words = ["up", &held.target, "--no-install-provider"].into_iter().chain(provider.iter().map(String::as_str));
+        let provider =
+            self.settings.provider.iter().map(|provider| format!("--provider={provider}")).collect::<Vec<_>>();
+        let words =
+            ["up", &held.target, "--no-install-provider"].into_iter().chain(provider.iter().map(String::as_str));
         self.vagrant(&Vec::from_iter(words), Some(&held.turn)).await?;
         held.state = "running".into();
-        self.instance(name, &held).ok_or_else(|| Error::new(Code::Provider, "`vagrant up` made no machine").hint("check the Vagrantfile"))
+        self.instance(name, &held)
+            .ok_or_else(|| Error::new(Code::Provider, "`vagrant up` made no machine").hint("check the Vagrantfile"))
     }
 
     async fn abandon(&self, name: &str, attempt: &Attempt) -> Result<()> {
@@ -188,7 +210,9 @@ impl Provider for Vagrant {
             return Ok(());
         }
         let written = |path: PathBuf| path.metadata().and_then(|about| about.modified()).ok();
-        let made_after = written(held.folder.join("id")).zip(written(mark.clone())).and_then(|(made, marked)| made.duration_since(marked).ok());
+        let made_after = written(held.folder.join("id"))
+            .zip(written(mark.clone()))
+            .and_then(|(made, marked)| made.duration_since(marked).ok());
         if held.exists() && made_after.is_some_and(|delay| delay <= self.settings.up_timeout) {
             project.vagrant(&["destroy", "--force", &held.target], Some(&held.turn)).await?;
         }
@@ -207,7 +231,8 @@ impl Provider for Vagrant {
         }
         let printed = project.vagrant(&["ssh-config", &held.target], Some(&held.turn)).await?;
         let config = output::ssh_config(&printed).map_err(|why| {
-            Error::new(Code::Provider, format!("`vagrant ssh-config` makes no sense: {why}")).hint("check that `vagrant ssh` works")
+            Error::new(Code::Provider, format!("`vagrant ssh-config` makes no sense: {why}"))
+                .hint("check that `vagrant ssh` works")
         })?;
         Ok(Some(Access {
             destination: Some(config.destination),

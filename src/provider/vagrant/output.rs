@@ -39,7 +39,9 @@ pub struct SshConfig {
 /// It reads the raw text, since the escaped record is ambiguous for a path with a backslash.
 pub fn ssh_config(printed: &str) -> Result<SshConfig, String> {
     let block = || printed.lines().skip_while(|line| !line.starts_with("Host "));
-    let all = |key: &'static str| block().filter_map(move |line| line.strip_prefix("  ")?.strip_prefix(key)?.strip_prefix(' '));
+    let all = |key: &'static str| {
+        block().filter_map(move |line| line.strip_prefix("  ")?.strip_prefix(key)?.strip_prefix(' '))
+    };
     let one = |key| all(key).next().map(str::trim).ok_or(format!("it has no {key}"));
     let unquoted = |path: &str| path.strip_prefix('"').and_then(|path| path.strip_suffix('"')).unwrap_or(path).into();
     Ok(SshConfig {

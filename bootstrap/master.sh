@@ -1,0 +1,28 @@
+# shellcheck shell=sh
+# Puts a master on the machine.
+
+MASTER_DROP_IN=$CONFIG/master.d/provision.conf
+
+probe_master() {
+  say_file master_drop_in "$MASTER_DROP_IN"
+  ! exists "$CONFIG/pki/master/master.pem" || say master_has_key
+  ! service_defined salt-master || say master_defined
+  ! service_enabled salt-master || say master_enabled
+  ! service_running salt-master || say master_running
+  [ ! -x "$AGENT/salt-master" ] || say master_launcher
+}
+
+put_master_config() {
+  [ -x "$AGENT/salt-master" ] || fail machine "the agent has no salt-master" "give a whole onedir with --agent"
+  make_folder "$CONFIG/pki"
+  for path in "$CONFIG/pki/master" /var/cache/salt /var/cache/salt/master /var/log/salt /var/log/salt/master \
+    /var/run/salt /var/run/salt/master /var/run/salt-master.pid; do
+    expect "$path"
+  done
+  put_file "$MASTER_DROP_IN" 600 "$1"
+}
+
+diagnose_master() {
+  ! service_running salt-master || say running
+  if [ -s /var/log/salt/master ]; then tail -n 12 /var/log/salt/master; else service_output salt-master; fi | say_lines log
+}

@@ -1,0 +1,65 @@
+//! `provision master sign` and `provision master rotate`
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::args::{ChangeArgs, CommonArgs, MachineArgs, Named, RunArgs};
+use super::terminal::Terminal;
+use super::{results, setup};
+use crate::enrol::Options;
+use crate::error::{Code, Error, Result};
+use crate::fleet::{self, Change};
+use crate::model::Outcome;
+
+pub async fn sign(args: &ChangeArgs, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<()> {
+    let outcome = with_change(&args.run, &args.machine, args.force, common, terminal, fleet::sign).await?;
+    show(outcome, terminal);
+    Ok(())
+}
+
+pub async fn rotate(args: &ChangeArgs, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<()> {
+    let outcome = with_change(&args.run, &args.machine, args.force, common, terminal, fleet::rotate).await?;
+    show(outcome, terminal);
+    Ok(())
+}
+
+/// `false` if no change to the master was cut short.
+pub async fn recover(named: &Named, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<bool> {
+    let found = with_change(&named.run, &named.machine, false, common, terminal, fleet::recover_master).await?;
+    if found {
+        show(if named.run.dry_run { Outcome::Planned } else { Outcome::Updated }, terminal);
+    }
+    Ok(found)
+}
+
+async fn with_change<T>(
+    run: &RunArgs,
+    machine: &MachineArgs,
+    force: bool,
+    common: &CommonArgs,
+    terminal: &Arc<Terminal>,
+    work: impl AsyncFnOnce(&Change<'_>) -> Result<T>,
+) -> Result<T> {
+    if machine.host.is_some() || machine.host_key.is_some() {
+        return Err(Error::new(
+            Code::Usage,
+            "--host and --host-key are about one machine, and this command is about all",
+        )
+        .hint("a master on another machine is named with --master ssh://USER@HOST"));
+    }
+    let options = Options { changes_master: true, keep_on_failure: false, ..setup::options(run) };
+    let context = setup::context(common, machine, options, terminal)?;
+    let finished = |report| results::show(&report, terminal);
+    let result = work(&Change { context: &context, force, at_once: run.jobs.get().into(), finished: &finished }).await;
+    terminal.end_all_progress();
+    result
+}
+
+fn show(outcome: Outcome, terminal: &Terminal) {
+    if terminal.json {
+        terminal.print_json(&json!({"id": null, "outcome": outcome}));
+    } else {
+        terminal.print(&format!("the master: {outcome}"));
+    }
+}

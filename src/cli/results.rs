@@ -1,0 +1,28 @@
+//! How each machine's ending is shown.
+
+use super::terminal::Terminal;
+use crate::enrol::Report;
+use crate::model::Outcome;
+
+pub fn show(report: &Report, terminal: &Terminal) {
+    terminal.end_progress(Some(&report.id));
+    if let Some(error) = &report.error {
+        terminal.error(Some(&report.id), error, &report.left);
+    }
+    if terminal.json {
+        return terminal.print_json(report);
+    }
+    let Report { id, outcome, seconds, .. } = report;
+    let details = match (&report.error, &report.agent_version, report.trust) {
+        (Some(error), ..) => {
+            format!(" at {} ({})", error.stage.map_or(String::new(), |stage| stage.to_string()), error.code.name())
+        }
+        _ if *outcome == Outcome::Planned => String::new(),
+        (None, Some(version), Some(trust)) => format!(" in {seconds:.1} s (Salt {version}, {trust})"),
+        _ => format!(" in {seconds:.1} s"),
+    };
+    terminal.print(&format!("{id}: {outcome}{details}"));
+    if [Outcome::Planned, Outcome::Updated].contains(outcome) {
+        report.changes.iter().for_each(|change| terminal.print(&format!("  - {change}")));
+    }
+}

@@ -1,0 +1,48 @@
+//! `provision status`
+
+use std::time::Duration;
+
+use super::terminal::Terminal;
+use super::{Ending, setup};
+use crate::config::parse_duration;
+use crate::enrol::Context;
+use crate::error::{Class, Result};
+use crate::fleet::{self, Status};
+
+/// Long enough for a minion to sign in again after a key rotation.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+/// Succeeds only if every minion answers and none has drifted.
+pub async fn run(context: &Context, names: &[String], timeout: Option<&str>, terminal: &Terminal) -> Result<Ending> {
+    let ids = match names {
+        [] => context.own_records()?.into_iter().map(|record| record.id).collect(),
+        names => setup::ids(names)?,
+    };
+    if ids.is_empty() {
+        context.events.note(format!("there is no record of a minion of the master at {}", context.location));
+        return Ok(None);
+    }
+    let all =
+        fleet::status(context, ids, timeout.and_then(|text| parse_duration(text).ok()).unwrap_or(PATIENCE)).await?;
+    if terminal.json {
+        all.iter().for_each(|status| terminal.print_json(status));
+    } else {
+        let header = ["ID", "PROVIDER", "ADDRESS", "KEY", "ANSWERS", "AGENT", "TRUST", "DRIFT"];
+        terminal.print_table(&header, &Vec::from_iter(all.iter().map(row)));
+    }
+    Ok(all.iter().any(|status| !status.answering || !status.drift.is_empty()).then_some(Class::Failed))
+}
+
+fn row(status: &Status) -> Vec<String> {
+    let cells = [
+        Some(status.id.to_string()),
+        status.provider.clone(),
+        status.host.clone(),
+        Some(status.key.into()),
+        Some(if status.answering { "yes" } else { "no" }.into()),
+        status.agent_version.as_ref().map(ToString::to_string),
+        status.trust.map(|trust| trust.to_string()),
+        Some(status.drift.join("; ")).filter(|drift| !drift.is_empty()),
+    ];
+    cells.map(|cell| cell.unwrap_or_else(|| "-".into())).into()
+}

@@ -1,0 +1,116 @@
+//! Which agent a machine is to get, and its way there.
+
+use super::goal::Goal;
+use super::run::Run;
+use crate::agent::Agent;
+use crate::bootstrap::Facts;
+use crate::config::AgentChoice;
+use crate::error::{Code, Error, Result};
+use crate::journal::Step;
+use crate::model::Version;
+
+pub enum NewAgent {
+    Cached(Box<Agent>),
+    Release(Version),
+}
+
+impl NewAgent {
+    pub fn version(&self) -> &Version {
+        match self {
+            Self::Cached(agent) => &agent.version,
+            Self::Release(version) => version,
+        }
+    }
+}
+
+impl Run<'_> {
+    pub async fn agent_for_minion(
+        &self,
+        facts: &Facts,
+        masters: &Version,
+        enrolled: bool,
+        goal: Goal,
+    ) -> Result<Option<NewAgent>> {
+        let settings = &self.plan.agent;
+        let by_default = settings.choice == AgentChoice::MastersVersion;
+        if facts.packaged {
+            let packaged = |message: &str, hint: &str| Err(Error::new(Code::UnsupportedMachine, message).hint(hint));
+            return match &facts.installed {
+                None => {
+                    packaged("a package owns /opt/saltstack/salt, but has no minion", "install the salt-minion package")
+                }
+                Some(_) if goal == Goal::Upgrade => {
+                    packaged("its Salt comes from a package", "upgrade it with the package manager")
+                }
+                Some(_) => {
+                    if !by_default && goal == Goal::Enrol {
+                        self.events.warn("its Salt comes from a package, which is used instead of the agent asked for");
+                    }
+                    Ok(None)
+                }
+            };
+        }
+        // Upgrading the master must not make the next run upgrade a fleet.
+        if enrolled && facts.installed.is_some() && goal != Goal::Upgrade && (goal != Goal::Enrol || by_default) {
+            return Ok(None);
+        }
+        if !facts.master.service.defined || facts.installed.is_none() {
+            return self.missing_agent(facts, masters).await;
+        }
+        match if by_default && goal == Goal::Enrol { None } else { self.missing_agent(facts, masters).await? } {
+            Some(_) => Err(Error::new(Code::UnsupportedMachine, "a master on the machine runs from the same Salt")
+                .hint(format!("change both with `provision master install --agent VERSION {}`", self.plan.id))),
+            None => Ok(None),
+        }
+    }
+
+    /// The agent that the settings ask for, or else `default`, unless the machine has it.
+    pub async fn missing_agent(&self, facts: &Facts, default: &Version) -> Result<Option<NewAgent>> {
+        let (settings, arch) = (&self.plan.agent, facts.arch()?);
+        let installed = facts.installed.as_ref().filter(|salt| salt.is_onedir());
+        let version = match &settings.choice {
+            AgentChoice::MastersVersion => default.upstream(),
+            AgentChoice::Version(version) => version.clone(),
+            AgentChoice::File(path) => {
+                let agent = self.context.agents.local(path, &settings.sha256, true, &self.events).await?;
+                if agent.arch != arch {
+                    let message = format!("{} is for {}, and the machine is {arch}", path.display(), agent.arch);
+                    return Err(Error::new(Code::UnsupportedMachine, message).hint(format!("give the {arch} tarball")));
+                }
+                let is_there = installed.is_some_and(|salt| salt.sha256.as_ref() == Some(&agent.sha256));
+                return Ok((!is_there).then(|| NewAgent::Cached(Box::new(agent))));
+            }
+        };
+        let is_there = installed.is_some_and(|salt| {
+            let pinned = settings.sha256.is_empty()
+                || salt.sha256.as_ref().is_some_and(|digest| settings.sha256.contains(digest));
+            pinned && salt.version == Some(version.upstream())
+        });
+        Ok((!is_there).then_some(NewAgent::Release(version)))
+    }
+
+    /// Opens the run on the machine, and sends it any new agent.
+    pub async fn begin_with(&mut self, facts: &Facts, agent: Option<&NewAgent>) -> Result<()> {
+        let agents = &self.context.agents;
+        let agent = match agent {
+            Some(NewAgent::Cached(agent)) => Some(*agent.clone()),
+            Some(NewAgent::Release(version)) => {
+                Some(agents.release(&self.plan.agent, version, facts.arch()?, &self.events).await?)
+            }
+            None => None,
+        };
+        let mut upload = None;
+        if let Some(agent) = agent {
+            facts.check_room_for_agent(agent.installed_bytes)?;
+            upload = Some((agents.payload(&agent, facts.encoding(), &self.events).await?, agent));
+        }
+
+        self.will(Step::Install)?;
+        let (run, events) = (self.journal.run.clone(), self.events.clone());
+        self.machine().begin(&run, facts).await?;
+        if let Some(((file, payload), agent)) = upload {
+            self.machine().push(&agent, &file, &payload, &events).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! `master install`: the stages of an enrolment, with a master in place of the minion.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::agent::NewAgent;
+use super::goal::Goal;
+use super::run::Run;
+use crate::bootstrap::{Facts, Init, master_config};
+use crate::config::AgentChoice;
+use crate::error::{Code, Error, Result};
+use crate::journal::Step;
+use crate::master::{Location, Master};
+use crate::model::{Outcome, Stage};
+
+/// What a master gets when neither the settings nor the cache name a version.
+const LATEST_KNOWN: &str = "3008.4";
+
+pub async fn stages(run: &mut Run<'_>) -> Result<Outcome> {
+    (run.masterless, run.journal.record.master, run.journal.record.runs_master) = (true, None, true);
+    run.plan.check_id_pattern()?;
+    run.claim_id().await?;
+    run.settle_earlier_run().await?;
+    let Some(target) = run.acquire(Goal::Enrol).await? else { return Ok(Outcome::Planned) };
+    run.connect(&target).await?;
+    run.keep_recorded_minion()?;
+    let facts = run.probe().await?;
+
+    let (agent, config) = (run.agent_for_master(&facts).await?, master_config(run.plan));
+    let changes = changes(&facts, agent.as_ref(), &config);
+    if changes.is_empty() {
+        return run.prove_master().await.map(|()| Outcome::Unchanged);
+    }
+    facts.check_config_is_writable()?;
+    run.report.changes.extend(changes);
+    if run.context.options.dry_run {
+        return Ok(Outcome::Planned);
+    }
+
+    run.enter(Stage::Push).await?;
+    run.begin_with(&facts, agent.as_ref()).await?;
+    run.enter(Stage::Preflight).await?;
+    let events = run.events.clone();
+    run.machine().preflight(&[], &events).await?;
+    run.enter(Stage::Configure).await?;
+    run.machine().configure_master(&config, agent.is_some(), &facts).await?;
+    run.enter(Stage::Start).await?;
+    run.will(Step::Start)?;
+    run.machine().start_master().await?;
+    run.prove_master().await?;
+    if facts.init == Init::None {
+        events.warn("the machine has no init system that we know, so the master will not survive a restart");
+    }
+    events.note(format!("enrol minions into it with --master ssh://{}", run.plan.id));
+    Ok(if facts.master.drop_in.is_some() { Outcome::Updated } else { Outcome::Enrolled })
+}
+
+fn changes(facts: &Facts, agent: Option<&NewAgent>, config: &str) -> Vec<String> {
+    let mut changes = Vec::from_iter(agent.map(|agent| format!("install Salt {}", agent.version())));
+    if facts.master.drop_in.as_deref() != Some(config) {
+        changes.push("write the master's config".into());
+    }
+    let service = facts.master.service;
+    if !changes.is_empty() || !service.running || !(service.enabled || facts.init == Init::None) {
+        changes.push(if service.running { "restart the master" } else { "start the master" }.into());
+    }
+    changes
+}
+
+impl Run<'_> {
+    fn keep_recorded_minion(&mut self) -> Result<()> {
+        let Some(record) = self.recorded.clone().filter(|record| record.minion.is_some()) else { return Ok(()) };
+        if !self.is_recorded_machine() {
+            return Err(Error::new(Code::IdTaken, "this name is on record for a minion on another machine")
+                .hint("choose another name, or remove that minion with -d"));
+        }
+        (self.journal.record.master, self.journal.record.minion) = (record.master, record.minion);
+        Ok(())
+    }
+
+    async fn agent_for_master(&self, facts: &Facts) -> Result<Option<NewAgent>> {
+        let master = &facts.master;
+        // Making it sign would lock its minions out.
+        if master.drop_in.is_none() && (master.has_key || master.service.defined) {
+            return Err(Error::new(Code::MachineTaken, "the machine has a master that provision did not install")
+                .hint("use it as it is, with --master ssh://USER@HOST"));
+        }
+        if facts.packaged {
+            return Err(Error::new(Code::UnsupportedMachine, "its Salt comes from a package")
+                .hint("install the salt-master package instead"));
+        }
+        if master.has_launcher && self.plan.agent.choice == AgentChoice::MastersVersion {
+            return Ok(None);
+        }
+        let arch = facts.arch()?;
+        let cached = self
+            .context
+            .agents
+            .list()?
+            .into_iter()
+            .filter(|agent| agent.arch == arch && agent.is_release(&agent.version));
+        let default =
+            cached.map(|agent| agent.version).max().unwrap_or_else(|| LATEST_KNOWN.parse().expect("a version"));
+        self.missing_agent(facts, &default).await
+    }
+
+    /// It must take a job, and sign.
+    async fn prove_master(&mut self) -> Result<()> {
+        self.enter(Stage::Prove).await?;
+        let remote = self.context.recorded_target(self.plan, &self.journal.record).await?;
+        let remote = remote.ok_or_else(|| Error::new(Code::Provider, "the machine vanished").hint("try again"))?;
+        let location = Location { config_dir: "/etc/salt".into(), python: None, remote: Some(remote) };
+        let deadline = Instant::now() + self.plan.answer_timeout;
+        let facts = loop {
+            match Master::await_start(&location, &self.context.credentials, &self.events, Duration::from_secs(8)).await
+            {
+                Ok(master) => break master.facts,
+                Err(error) => {
+                    let diagnosis = self.machine().diagnose_master().await?;
+                    if !diagnosis.running || Instant::now() >= deadline {
+                        let message = format!("the master did not come up: {error}");
+                        return Err(Error::new(Code::NoAnswer, message)
+                            .hint("see its log, and check master_config")
+                            .log(diagnosis.log));
+                    }
+                }
+            }
+        };
+        if facts.signing_key.is_none() {
+            return Err(Error::new(Code::MachineTaken, "other config in /etc/salt on the machine turns signing off")
+                .hint("remove master_sign_pubkey from it"));
+        }
+        (self.report.trust, self.report.fingerprint) = (Some(facts.trust()), Some(facts.trust_anchor().fingerprint()));
+        self.report.agent_version = Some(facts.version);
+        self.enter(Stage::Commit).await
+    }
+}
