@@ -109,7 +109,7 @@ lab_tests! {
         let scene = Scene::ready("echo admin:MARKER-login | chpasswd; rm -r /home/admin/.ssh; echo 'admin ALL=(ALL) ALL' >/etc/sudoers.d/admin");
         scene.admin.set("ssh = { user = 'admin', password = { env = 'PASSWORD' } }\nminion.db_password = 'MARKER-option'");
         let (admin, events) = (scene.admin.with("PASSWORD", "MARKER-login"), scene.master.listen());
-        let mut seen = admin.with("PROVISION_TEST_FAULT", "fail:prove").run(&scene.enrolment("-vvv")).exits(1).to_string();
+        let mut seen = admin.with_fault("fail:prove").run(&scene.enrolment("-vvv")).exits(1).to_string();
         let mut running = admin.start(&scene.enrolment("-vvv"));
         while !running.has_ended() {
             seen += &scene.host.sh("cat /proc/[0-9]*/cmdline 2>/dev/null || :");

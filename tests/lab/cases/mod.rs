@@ -1,5 +1,15 @@
 mod agents;
+mod contract;
+mod digitalocean;
 mod enrolment;
+mod lifecycle;
+mod logins;
+mod machines;
+mod master_changes;
 mod masters;
+mod privilege;
+mod routes;
+mod sweep;
 mod trust;
 mod undo;
+mod vagrant;

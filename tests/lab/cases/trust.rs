@@ -103,7 +103,7 @@ lab_tests! {
         let old_key = scene.host.public_key();
         scene.unharmed_by(|| {
             scene.enrol("").fails(3, "machine_taken").says("`former` of another master").says("--takeover");
-            scene.admin.with("PROVISION_TEST_FAULT", "fail:prove").run(&scene.enrolment("--takeover")).exits(1);
+            scene.admin.with_fault("fail:prove").run(&scene.enrolment("--takeover")).exits(1);
         });
         old.hears("former");
 

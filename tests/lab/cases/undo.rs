@@ -7,16 +7,12 @@ use crate::kit::*;
 const STAGES: [&str; 9] =
     ["acquire", "connect", "probe", "push", "preflight", "configure", "preseed", "start", "prove"];
 
-fn failing(scene: &Scene, fault: &str) -> Admin {
-    scene.admin.with("PROVISION_TEST_FAULT", fault)
-}
-
 lab_tests! {
     fn a_failure_after_each_stage_is_undone() {
         let scene = Scene::bare();
         for stage in STAGES {
             scene.unharmed_by(|| {
-                let ran = failing(&scene, &format!("fail:{stage}")).run(&scene.enrolment("")).fails(1, "machine");
+                let ran = scene.admin.with_fault(&format!("fail:{stage}")).run(&scene.enrolment("")).fails(1, "machine");
                 assert_eq!(ran.report()["error"]["stage"], stage);
             });
         }
@@ -28,7 +24,7 @@ lab_tests! {
         let other = Host::ready("");
         let claim = scene.enrolment(&format!("--replace --host {} --accept-new-host-key", other.address));
         let before = other.snapshot();
-        scene.unharmed_by(|| drop(failing(&scene, "fail:prove").run(&claim).says("injected fault")));
+        scene.unharmed_by(|| drop(scene.admin.with_fault("fail:prove").run(&claim).says("injected fault")));
         assert_eq!(other.snapshot(), before);
         scene.master.hears(scene.id());
     }
@@ -36,15 +32,15 @@ lab_tests! {
     fn ctrl_c_and_a_time_limit_are_undone() {
         let scene = Scene::bare();
         for (stage, signal) in [("push", Signal::INT), ("start", Signal::INT), ("preseed", Signal::TERM)] {
-            let running = || failing(&scene, &format!("hang:{stage}")).start(&scene.enrolment("")).until_it_says(&format!("{stage}: "));
+            let running = || scene.admin.with_fault(&format!("hang:{stage}")).start(&scene.enrolment("")).until_it_says(&format!("{stage}: "));
             scene.unharmed_by(|| drop(running().signal(signal).fails(130, "interrupted")));
         }
-        scene.unharmed_by(|| drop(failing(&scene, "hang:start").run(&scene.enrolment("--timeout 10s")).fails(75, "timed_out")));
+        scene.unharmed_by(|| drop(scene.admin.with_fault("hang:start").run(&scene.enrolment("--timeout 10s")).fails(75, "timed_out")));
     }
 
     fn a_killed_run_is_undone_by_recover_or_by_the_next_run() {
         let scene = Scene::ready("");
-        let kill = || failing(&scene, "hang:prove").start(&scene.enrolment("")).until_it_says("prove: ").signal(Signal::KILL);
+        let kill = || scene.admin.with_fault("hang:prove").start(&scene.enrolment("")).until_it_says("prove: ").signal(Signal::KILL);
         scene.unharmed_by(|| {
             kill();
             assert!(scene.master.accepted(scene.id()).is_some());
@@ -78,7 +74,7 @@ lab_tests! {
     fn keep_on_failure_keeps_the_files_but_not_the_trust() {
         let scene = Scene::ready("");
         scene.unharmed_by(|| {
-            failing(&scene, "fail:prove").run(&scene.enrolment("--keep-on-failure")).exits(1).says("left:");
+            scene.admin.with_fault("fail:prove").run(&scene.enrolment("--keep-on-failure")).exits(1).says("left:");
             assert!(scene.host.test("[ -e /etc/salt/minion.d/provision.conf ]") && scene.master.keys(scene.id()).is_empty());
             scene.admin.run("recover").is("updated");
         });
@@ -94,7 +90,7 @@ lab_tests! {
 
     fn a_run_from_another_state_folder_is_refused_while_one_is_at_work() {
         let scene = Scene::ready("");
-        let first = failing(&scene, "hang:preflight").start(&scene.enrolment("")).until_it_says("preflight: ");
+        let first = scene.admin.with_fault("hang:preflight").start(&scene.enrolment("")).until_it_says("preflight: ");
         Admin::of(&scene.master).run(&scene.enrolment("--accept-new-host-key")).fails(75, "busy");
         first.signal(Signal::INT).exits(130);
     }

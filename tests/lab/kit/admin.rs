@@ -10,9 +10,9 @@ use serde_json::Value;
 
 use super::{Host, LAB, Master, SYSTEM_PATH, VERSIONS, cached, eventually, output, read, sh, unique};
 
-const PROVISION: &str = env!("CARGO_BIN_EXE_provision");
+pub const PROVISION: &str = env!("CARGO_BIN_EXE_provision");
 /// Nothing listens there. It keeps a test from the real download server even outside the sandbox.
-const NO_MIRROR: &str = "agent.mirror = \"http://127.0.0.1:1/onedir\"\n";
+pub const NO_MIRROR: &str = "agent.mirror = \"http://127.0.0.1:1/onedir\"\n";
 
 /// A user of `provision`, with a home, settings and state of their own.
 #[derive(Clone)]
@@ -54,6 +54,15 @@ impl Admin {
         let mut admin = self.clone();
         admin.variables.push((variable.into(), value.into()));
         admin
+    }
+
+    /// Lets what they run use the lab's scripts.
+    pub fn in_the_lab(&self) -> Self {
+        self.with("LAB_CGROUP", &std::env::var("LAB_CGROUP").unwrap()).with("PROVISION_LAB_CACHE", cached("").to_str().unwrap())
+    }
+
+    pub fn with_fault(&self, fault: &str) -> Self {
+        self.with("PROVISION_TEST_FAULT", fault)
     }
 
     pub fn with_empty_cache(&self) -> Self {
@@ -157,6 +166,11 @@ pub struct Running {
 }
 
 impl Running {
+    pub fn peak_mib(&self) -> Option<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?;
+        Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? >> 10)
+    }
+
     pub fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }

@@ -58,6 +58,12 @@ impl Host {
         sh(&format!("ip netns exec {} nft flush ruleset", self.name));
     }
 
+    /// Restarts sshd with these lines ahead of its own config.
+    pub fn sshd(&self, config: &str) {
+        std::fs::write(self.path("/etc/ssh/sshd_config.d/10-test.conf"), format!("{config}\n")).unwrap();
+        self.sh("systemctl reset-failed ssh; systemctl restart ssh");
+    }
+
     pub fn host_key(&self) -> String {
         self.sh("cut -d ' ' -f 1,2 /etc/ssh/ssh_host_ed25519_key.pub")
     }

@@ -3,6 +3,8 @@
 mod admin;
 mod host;
 mod master;
+pub mod ocean;
+pub mod vagrant;
 mod web;
 
 use std::path::{Path, PathBuf};
@@ -11,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-pub use admin::{Admin, Ran};
+pub use admin::{Admin, NO_MIRROR, Ran};
 pub use host::Host;
 pub use master::Master;
 pub use web::{Proxy, Server};
@@ -102,6 +104,11 @@ impl Scene {
 
     pub fn enrol(&self, flags: &str) -> Ran {
         self.admin.run(&self.enrolment(flags))
+    }
+
+    /// Goes as far as a root shell and the probe.
+    pub fn try_login(&self, flags: &str) -> Ran {
+        self.enrol(&format!("--dry-run {flags}"))
     }
 
     pub fn enrolment(&self, flags: &str) -> String {

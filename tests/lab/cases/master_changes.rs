@@ -1,0 +1,113 @@
+//! `master install`, `master sign` and `master rotate`.
+
+use rustix::process::Signal;
+
+use crate::kit::*;
+
+/// A master of its own with one minion, and an admin who can restart it.
+fn fleet(version: &str, config: &[&str]) -> Scene {
+    let mut scene = Scene::new(Master::up(version, config), Host::up(if version == VERSION { "--layer agent" } else { "" }, ""));
+    scene.admin = scene.admin.in_the_lab();
+    scene.enrol("--set grains.role=web").is("enrolled");
+    scene.admin.set(&format!("master_restart = '{} restart {}'", repository("tests/lab/bin/master").display(), scene.master.name));
+    scene
+}
+
+fn master_key(scene: &Scene) -> String {
+    read(scene.master.path("etc/salt/pki/master/master.pub"))
+}
+
+fn signs_then_rotates(version: &str) {
+    let scene = fleet(version, &[]);
+    let Scene { master, host, admin } = &scene;
+    admin.run("master rotate").fails(3, "would_lock_out").says("master sign");
+    admin.run("master sign").is("updated");
+    assert_eq!(master.job(scene.id(), &["config.get", "always_verify_signature"]), true);
+    assert_eq!(master.job(scene.id(), &["grains.get", "role"]), "web");
+    admin.run("master sign").is("unchanged");
+
+    let (old_key, logins) = (master_key(&scene), host.logins());
+    admin.run("master rotate").is("updated").says("1 minions followed");
+    assert_ne!(master_key(&scene), old_key);
+    assert_eq!(host.sh("cat /etc/salt/pki/minion/minion_master.pub").trim(), master_key(&scene).trim());
+    assert_eq!(host.logins(), logins);
+    assert_eq!(sh(&format!("find {} -name '*.provision-*'", master.path("etc"))), "");
+    assert_eq!(admin.run("status").exits(0).report()["trust"], "signed");
+}
+
+lab_tests! {
+    fn signs_then_rotates_on_3006() {
+        signs_then_rotates(VERSIONS[0]);
+    }
+
+    fn signs_then_rotates_on_3007() {
+        signs_then_rotates(VERSIONS[1]);
+    }
+
+    fn signs_then_rotates_on_3008() {
+        signs_then_rotates(VERSIONS[2]);
+    }
+
+    fn sign_names_those_it_would_lock_out_and_needs_force() {
+        let scene = fleet(VERSION, &[]);
+        let Scene { master, admin, .. } = &scene;
+        let down = Host::ready("");
+        admin.run(&format!("-p saltify {} --accept-new-host-key", down.name)).is("enrolled");
+        down.filter("tcp sport 22 drop");
+        std::fs::write(master.path("etc/salt/pki/master/minions/stranger"), master_key(&scene)).unwrap();
+        scene.unharmed_by(|| {
+            admin.run("master sign").fails(3, "would_lock_out").says("stranger: there is no record").says(&format!("{}: can't reach", down.name));
+            Admin::of(master).run("master sign").fails(1, "master").says("master_restart");
+        });
+        admin.run("master sign --force").is("updated").says("locking out");
+        master.hears(scene.id());
+        admin.run(&format!("status {} --timeout 1s", down.name)).exits(1).says("the master now signs");
+        down.unfilter();
+        admin.run("master sign").is("updated");
+        master.hears(&down.name);
+    }
+
+    fn sign_goes_back_after_a_failure_or_a_kill() {
+        let scene = fleet(VERSION, &[]);
+        let Scene { master, admin, .. } = &scene;
+        scene.unharmed_by(|| drop(admin.with_fault("fail:prove").run("master sign").exits(1).says("injected fault")));
+        master.hears(scene.id());
+        scene.unharmed_by(|| {
+            admin.with_fault("hang:prove").start("master sign").until_it_says("prove: ").signal(Signal::KILL);
+            scene.enrol("").fails(75, "busy");
+            admin.run("recover").is("updated");
+        });
+        assert_eq!(admin.run("status").exits(0).report()["trust"], "pinned");
+    }
+
+    fn rotate_spares_a_master_finger_and_goes_back_if_the_restart_fails() {
+        let scene = fleet(VERSION, &["master_sign_pubkey: True"]);
+        let Scene { master, admin, .. } = &scene;
+        let old_key = master_key(&scene);
+        let fails_once = admin.write_program("restart", &format!("#!/bin/sh\n! mkdir {} 2>/dev/null", admin.path("tried")));
+        admin.run(&format!("master rotate --set master_restart={fails_once}")).fails(1, "master").says("taken back");
+        assert_eq!(master_key(&scene), old_key);
+
+        let finger = master.job(scene.id(), &["key.finger_master"]);
+        scene.enrol(&format!("--set minion.master_finger={finger}")).is("updated");
+        admin.run("master rotate").fails(3, "would_lock_out").says("master_finger");
+    }
+
+    fn an_installed_master_signs_and_takes_minions() {
+        let (machine, minion, admin) = (Host::bare(), Host::ready(""), Admin::without_master().with("SALT_CONFIG_DIR", "/etc/salt"));
+        admin.knows(&minion);
+        let install = format!("master install boss --host admin@{} --host-key {} --set master_config.worker_threads=3", machine.address, machine.pin());
+        let before = machine.snapshot();
+        admin.with_fault("fail:prove").run(&format!("{install} --agent {VERSION}")).says("injected fault");
+        assert_eq!(machine.snapshot(), before);
+
+        assert_eq!(admin.run(&format!("{install} --agent {VERSION}")).is("enrolled").report()["trust"], "signed");
+        admin.run(&install).is("unchanged");
+        admin.run(&format!("-p saltify {} --master ssh://boss", minion.name)).is("enrolled").says("\"signed\"");
+        assert!(machine.sh("salt '*' test.ping --out=txt").contains(&format!("{}: True", minion.name)));
+        admin.run("master rotate --master ssh://boss").is("updated");
+
+        machine.sh("rm /etc/salt/master.d/provision.conf");
+        admin.run(&install).fails(3, "machine_taken");
+    }
+}

@@ -1,0 +1,1 @@
+motd: This machine is managed by Salt.
