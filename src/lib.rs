@@ -12,6 +12,9 @@ mod enrol;
 mod error;
 mod event;
 mod fleet;
+#[cfg(any(test, feature = "fuzz"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod journal;
 mod keygen;
 mod master;

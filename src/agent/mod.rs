@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 
 use tokio::sync::Mutex;
 
+#[cfg(any(test, feature = "fuzz"))]
+pub use self::archive::normalise;
 pub use self::cache::{Agent, Encoding, Payload};
 use self::cache::{Cache, digest_of};
 use self::download::Download;

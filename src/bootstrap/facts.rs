@@ -87,7 +87,7 @@ fn scalar(raw: &str) -> String {
 }
 
 impl Facts {
-    pub(super) fn read(reply: Reply, client_address: Option<String>) -> Result<Self> {
+    pub fn read(reply: Reply, client_address: Option<String>) -> Result<Self> {
         match reply.get("os") {
             Some("Linux") => {}
             Some("Darwin") => {

@@ -36,10 +36,12 @@ fn saltify_needs_no_file() {
 
 #[test]
 fn every_example_in_the_repository_resolves() {
-    let settings = Settings::load(Path::new(env!("CARGO_MANIFEST_DIR"))).unwrap();
-    assert!(settings.profile_names().count() > 2);
-    for profile in settings.profile_names() {
-        settings.plan(profile, "web-1".parse().unwrap(), &Overrides::default()).unwrap();
+    for folder in [".", "vagrant"] {
+        let settings = Settings::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap();
+        assert!(settings.profile_names().count() > 2);
+        for profile in settings.profile_names() {
+            settings.plan(profile, "web-1".parse().unwrap(), &Overrides::default()).unwrap();
+        }
     }
 }
 

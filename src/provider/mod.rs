@@ -13,6 +13,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::{Map, Value};
 
+#[cfg(any(test, feature = "fuzz"))]
+pub use self::{plugin::read_reply as read_plugin_reply, vagrant::output as vagrant_output};
 use crate::config::{Driver, Plan};
 use crate::error::{Code, Error, Result};
 use crate::event::Events;

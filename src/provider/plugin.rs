@@ -29,7 +29,7 @@ pub struct Plugin {
 }
 
 #[derive(Deserialize)]
-struct Complaint {
+pub struct Complaint {
     message: String,
     hint: Option<String>,
     #[serde(default)]
@@ -89,7 +89,7 @@ impl Plugin {
 }
 
 /// A reply must say what it means: an empty one that passed for "no such machine" would create a second.
-fn read_reply<T: DeserializeOwned>(printed: &str) -> Result<Result<T, Complaint>, String> {
+pub fn read_reply<T: DeserializeOwned>(printed: &str) -> Result<Result<T, Complaint>, String> {
     let reply: Value = serde_json::from_str(printed).map_err(|error| format!("printed what is not JSON: {error}"))?;
     let malformed = |error| format!("gave a reply that does not fit: {error}");
     match (reply["protocol"].as_u64(), reply.get("error").filter(|error| !error.is_null()), reply.get("result")) {

@@ -18,3 +18,5 @@ pub use host_key::{HostKey, KnownKeys};
 pub use identities::public_half;
 pub use reply::Reply;
 pub use shell::{Call, RootShell, quote};
+#[cfg(any(test, feature = "fuzz"))]
+pub use {known_hosts::parse as parse_known_hosts, route::parse_hop};

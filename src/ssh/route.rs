@@ -124,7 +124,7 @@ async fn read_hop(destination: &Destination, config: Option<&Path>) -> Result<Ho
     parse_hop(destination, &printed).map_err(|why| Error::new(Code::Settings, format!("ssh_config: {why}")))
 }
 
-fn parse_hop(destination: &Destination, printed: &str) -> Result<Hop, String> {
+pub fn parse_hop(destination: &Destination, printed: &str) -> Result<Hop, String> {
     let mut options: HashMap<&str, Vec<&str>> = HashMap::new();
     for (key, value) in printed.lines().filter_map(|line| line.split_once(' ')) {
         options.entry(key).or_default().push(value);

@@ -1,7 +1,7 @@
 //! The machines of one Vagrantfile, through the real `vagrant`.
 
 mod command;
-pub(super) mod output;
+pub mod output;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -17,7 +17,8 @@ trait Rig {
 
 fn creates_and_destroys(rig: &impl Rig, name: &str) {
     let (master, admin, enrol) = (Master::shared(), rig.admin(), format!("-p cloud {name}"));
-    let assert_gone = || assert!(rig.ids(name).is_empty() && master.keys(name).is_empty() && admin.record(name).is_null());
+    let assert_gone =
+        || assert!(rig.ids(name).is_empty() && master.keys(name).is_empty() && admin.record(name).is_null());
     admin.run(&format!("{enrol} --dry-run")).is("planned").says("create ");
     assert_gone();
 
@@ -126,7 +127,8 @@ impl Rig for Pool {
         &self.admin
     }
     fn ids(&self, name: &str) -> Vec<String> {
-        let ledger = std::fs::read(self.admin.path("ledger")).map_or(json!({}), |text| serde_json::from_slice(&text).unwrap());
+        let ledger =
+            std::fs::read(self.admin.path("ledger")).map_or(json!({}), |text| serde_json::from_slice(&text).unwrap());
         ledger.as_object().unwrap().iter().filter(|(_, loan)| loan["name"] == name).map(|(id, _)| id.clone()).collect()
     }
     fn create_behind_our_back(&self, name: &str) {
@@ -165,10 +167,16 @@ fn vagrant(name: &str) -> Project {
 fn pool(_: &str) -> Pool {
     let (admin, host) = (Admin::of(&Master::shared()).in_the_lab(), Host::ready(""));
     let script = repository("tests/lab/bin/host").display().to_string();
-    let rebuild = admin.write_program("rebuild", &format!("#!/bin/sh -e\n{script} wipe $1\n{script} exec $1 cat /etc/ssh/ssh_host_ed25519_key.pub"));
+    let rebuild = admin.write_program(
+        "rebuild",
+        &format!("#!/bin/sh -e\n{script} wipe $1\n{script} exec $1 cat /etc/ssh/ssh_host_ed25519_key.pub"),
+    );
     let (ledger, plugin) = (admin.path("ledger"), repository("providers/pool.py"));
     let options = format!("{{ hosts = ['{}'], ledger = '{ledger}', rebuild = ['{rebuild}'] }}", host.name);
-    admin.write("settings/providers/pool.toml", &format!("[pool]\ndriver = 'plugin'\ncommand = {plugin:?}\noptions = {options}"));
+    admin.write(
+        "settings/providers/pool.toml",
+        &format!("[pool]\ndriver = 'plugin'\ncommand = {plugin:?}\noptions = {options}"),
+    );
     admin.write("settings/profiles/cloud.toml", "[cloud]\nprovider = 'pool'");
     Pool { options: json!({"hosts": [host.name], "ledger": ledger, "rebuild": [rebuild]}), admin, _host: host }
 }

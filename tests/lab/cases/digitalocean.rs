@@ -185,7 +185,8 @@ lab_tests! {
 #[test]
 #[ignore = "creates a real droplet, which costs money: see docs/digitalocean.md"]
 fn live_digitalocean() {
-    let address = std::env::var("PROVISION_LIVE_MASTER").expect("PROVISION_LIVE_MASTER is this master's public address");
+    let address =
+        std::env::var("PROVISION_LIVE_MASTER").expect("PROVISION_LIVE_MASTER is this master's public address");
     let state = tempfile::tempdir().unwrap().keep();
     let name = format!("provision-live-{}", std::process::id());
     let provision = |words: &[&str]| {

@@ -22,7 +22,13 @@ fn revokes_for_real(version: &str) {
     std::fs::write(master.path("etc/salt/pki/master/minions/absent"), host.public_key()).unwrap();
 
     let other = Host::bare();
-    sh(&format!("cp -a {} {}; cp -a {} {}", host.path("/etc/salt"), other.path("/etc"), host.path("/opt/saltstack"), other.path("/opt")));
+    sh(&format!(
+        "cp -a {} {}; cp -a {} {}",
+        host.path("/etc/salt"),
+        other.path("/etc"),
+        host.path("/opt/saltstack"),
+        other.path("/opt")
+    ));
     other.sh("systemd-run --unit thief /opt/saltstack/salt/salt-minion");
     eventually("the copy runs jobs", || obeys(master, &other));
     // If its answers arrived, it would be seen to be a clone.

@@ -6,10 +6,15 @@ use crate::kit::*;
 
 /// A master of its own with one minion, and an admin who can restart it.
 fn fleet(version: &str, config: &[&str]) -> Scene {
-    let mut scene = Scene::new(Master::up(version, config), Host::up(if version == VERSION { "--layer agent" } else { "" }, ""));
+    let mut scene =
+        Scene::new(Master::up(version, config), Host::up(if version == VERSION { "--layer agent" } else { "" }, ""));
     scene.admin = scene.admin.in_the_lab();
     scene.enrol("--set grains.role=web").is("enrolled");
-    scene.admin.set(&format!("master_restart = '{} restart {}'", repository("tests/lab/bin/master").display(), scene.master.name));
+    scene.admin.set(&format!(
+        "master_restart = '{} restart {}'",
+        repository("tests/lab/bin/master").display(),
+        scene.master.name
+    ));
     scene
 }
 

@@ -3,7 +3,8 @@
 use crate::kit::*;
 
 fn as_admin(prepare: &str) -> Scene {
-    let scene = Scene::new(Master::shared(), Host::up("--layer extras", &format!("echo admin:sesame | chpasswd\n{prepare}")));
+    let scene =
+        Scene::new(Master::shared(), Host::up("--layer extras", &format!("echo admin:sesame | chpasswd\n{prepare}")));
     scene.admin.set("ssh.user = 'admin'");
     scene
 }

@@ -4,7 +4,10 @@ use crate::kit::*;
 
 /// It forwards, and has no shell to run anything with.
 fn bastion() -> Host {
-    let host = Host::up("--init none", "usermod -s /usr/sbin/nologin admin; echo 'MaxSessions 0' >/etc/ssh/sshd_config.d/10-jump.conf");
+    let host = Host::up(
+        "--init none",
+        "usermod -s /usr/sbin/nologin admin; echo 'MaxSessions 0' >/etc/ssh/sshd_config.d/10-jump.conf",
+    );
     assert!(!host.test("command -v nc"));
     host
 }

@@ -91,8 +91,17 @@ fn sweep(seed: u64, moments: usize) {
             host.unfilter();
             ran
         };
-        let stage = ran.stderr.lines().rev().filter_map(|line| line.strip_prefix('[')?.split(": ").nth(1)).find(|stage| *stage != "undo");
-        let what = format!("seed {seed} moment {moment}: {act:?} {} in {}", if kill { "killed" } else { "cut" }, stage.unwrap_or("start-up"));
+        let stage = ran
+            .stderr
+            .lines()
+            .rev()
+            .filter_map(|line| line.strip_prefix('[')?.split(": ").nth(1))
+            .find(|stage| *stage != "undo");
+        let what = format!(
+            "seed {seed} moment {moment}: {act:?} {} in {}",
+            if kill { "killed" } else { "cut" },
+            stage.unwrap_or("start-up")
+        );
         println!("{what}, exit {:?}", ran.status);
         admin.run("recover").exits(0);
         let after = whole_state(&scene);

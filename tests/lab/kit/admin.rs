@@ -58,7 +58,8 @@ impl Admin {
 
     /// Lets what they run use the lab's scripts.
     pub fn in_the_lab(&self) -> Self {
-        self.with("LAB_CGROUP", &std::env::var("LAB_CGROUP").unwrap()).with("PROVISION_LAB_CACHE", cached("").to_str().unwrap())
+        self.with("LAB_CGROUP", &std::env::var("LAB_CGROUP").unwrap())
+            .with("PROVISION_LAB_CACHE", cached("").to_str().unwrap())
     }
 
     pub fn with_fault(&self, fault: &str) -> Self {

@@ -42,7 +42,9 @@ impl Project {
     /// Vagrant's id for the machine, if it exists.
     pub fn id(&self, machine: &str) -> Option<String> {
         let folder = self.admin.path(&format!("{PROJECT}/.vagrant/machines/{machine}/lab"));
-        std::fs::read_to_string(format!("{folder}/id")).and(std::fs::read_to_string(format!("{folder}/index_uuid"))).ok()
+        std::fs::read_to_string(format!("{folder}/id"))
+            .and(std::fs::read_to_string(format!("{folder}/index_uuid")))
+            .ok()
     }
 }
 

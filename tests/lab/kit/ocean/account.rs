@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::catalogue;
 use super::droplet::{Boot, Droplet};
 
-const CREATE_FIELDS: &str = "name region size image ssh_keys backups ipv6 monitoring tags user_data private_networking vpc_uuid";
+const CREATE_FIELDS: &str =
+    "name region size image ssh_keys backups ipv6 monitoring tags user_data private_networking vpc_uuid";
 pub const DOMAIN: &str = "example.com";
 
 pub type Query = HashMap<String, String>;
@@ -38,7 +39,10 @@ fn page(key: &str, items: Vec<Value>, query: &Query) -> Reply {
     let number: usize = query.get("page").map_or(1, |page| page.parse().unwrap());
     let next = format!("http://127.0.0.1:1/?page={}", number + 1);
     let links = if number * 20 < items.len() { json!({"pages": {"next": next, "last": next}}) } else { json!({}) };
-    (200, json!({key: items.chunks(20).nth(number - 1).unwrap_or_default(), "links": links, "meta": {"total": items.len()}}))
+    (
+        200,
+        json!({key: items.chunks(20).nth(number - 1).unwrap_or_default(), "links": links, "meta": {"total": items.len()}}),
+    )
 }
 
 fn is_called(item: &Value, name: &str) -> bool {
@@ -77,15 +81,26 @@ impl Account {
             ("POST", ["account", "keys"]) => self.add_key(body),
             (_, ["account", "keys", name]) => get_or_delete(method, "ssh_key", &mut self.keys, name),
             ("GET", ["droplets"]) => {
-                let has_name = |it: &Value| query.get("name").is_none_or(|name| it["name"].as_str().unwrap().eq_ignore_ascii_case(name));
-                let has_tag = |it: &Value| query.get("tag_name").is_none_or(|tag| it["tags"].as_array().unwrap().contains(&json!(tag)));
-                page("droplets", self.droplets.iter().map(Droplet::to_json).filter(has_name).filter(has_tag).collect(), query)
+                let has_name = |it: &Value| {
+                    query.get("name").is_none_or(|name| it["name"].as_str().unwrap().eq_ignore_ascii_case(name))
+                };
+                let has_tag = |it: &Value| {
+                    query.get("tag_name").is_none_or(|tag| it["tags"].as_array().unwrap().contains(&json!(tag)))
+                };
+                page(
+                    "droplets",
+                    self.droplets.iter().map(Droplet::to_json).filter(has_name).filter(has_tag).collect(),
+                    query,
+                )
             }
             ("POST", ["droplets"]) => self.create(body, self.boot),
             (_, ["droplets", id]) => self.droplet(method, id.parse().unwrap()),
             ("GET", ["actions", id]) => {
                 let id: u64 = id.parse().unwrap();
-                (200, json!({"action": {"id": id, "status": if self.failed_actions.contains(&id) { "errored" } else { "in-progress" }}}))
+                (
+                    200,
+                    json!({"action": {"id": id, "status": if self.failed_actions.contains(&id) { "errored" } else { "in-progress" }}}),
+                )
             }
             ("GET", ["tags", tag]) if self.tags.contains(*tag) => (200, json!({"tag": {"name": tag}})),
             ("DELETE", ["tags", tag]) if self.tags.contains(*tag) => {
@@ -93,7 +108,9 @@ impl Account {
                 (204, Value::Null)
             }
             ("GET", ["domains", DOMAIN, "records"]) => {
-                let has_name = |it: &&Value| query.get("name").is_none_or(|name| *name == format!("{}.{DOMAIN}", it["name"].as_str().unwrap()));
+                let has_name = |it: &&Value| {
+                    query.get("name").is_none_or(|name| *name == format!("{}.{DOMAIN}", it["name"].as_str().unwrap()))
+                };
                 page("domain_records", self.records.iter().filter(has_name).cloned().collect(), query)
             }
             ("POST", ["domains", DOMAIN, "records"]) => {
@@ -108,7 +125,8 @@ impl Account {
     }
 
     pub fn add_key(&mut self, body: &Value) -> Reply {
-        let blob = BASE64_STANDARD.decode(body["public_key"].as_str().unwrap().split_whitespace().nth(1).unwrap()).unwrap();
+        let blob =
+            BASE64_STANDARD.decode(body["public_key"].as_str().unwrap().split_whitespace().nth(1).unwrap()).unwrap();
         let fingerprint = md5::compute(blob).map(|byte| format!("{byte:02x}")).join(":");
         if self.keys.iter().any(|key| key["fingerprint"] == fingerprint) {
             return refusal(422, "SSH Key is already in use on your account");
@@ -120,8 +138,16 @@ impl Account {
 
     pub fn create(&mut self, body: &Value, boot: Boot) -> Reply {
         let list = |field: &str| body[field].as_array().cloned().unwrap_or_default();
-        let only = |text: &Value, extra: &str| text.as_str().unwrap().chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c));
-        let login = |name: Value| Some(self.keys.iter().find(|key| key["id"] == name || key["fingerprint"] == name)?["public_key"].as_str()?.to_owned());
+        let only = |text: &Value, extra: &str| {
+            text.as_str().unwrap().chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c))
+        };
+        let login = |name: Value| {
+            Some(
+                self.keys.iter().find(|key| key["id"] == name || key["fingerprint"] == name)?["public_key"]
+                    .as_str()?
+                    .to_owned(),
+            )
+        };
         let Some(logins) = list("ssh_keys").into_iter().map(login).collect::<Option<Vec<_>>>() else {
             return refusal(422, "invalid key identifiers");
         };
@@ -139,7 +165,11 @@ impl Account {
         (shown["status"], shown["networks"]) = (json!("new"), json!({"v4": [], "v6": []}));
         let reply = json!({"droplet": shown, "links": {"actions": [{"id": droplet.id, "rel": "create", "href": "http://127.0.0.1:1/"}]}});
         self.tags.extend(list("tags").iter().map(|tag| tag.as_str().unwrap().to_owned()));
-        if boot == Boot::Fails { self.failed_actions.push(droplet.id) } else { self.droplets.push(droplet) }
+        if boot == Boot::Fails {
+            self.failed_actions.push(droplet.id)
+        } else {
+            self.droplets.push(droplet)
+        }
         (202, reply)
     }
 

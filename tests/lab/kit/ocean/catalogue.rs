@@ -10,9 +10,11 @@ fn after_filler(prefix: &str, wanted: &str, entry: impl Fn(usize, &str) -> Value
 }
 
 pub fn images() -> Vec<Value> {
-    after_filler("other", "debian-12-x64", |id, slug| {
-        json!({"id": id, "slug": slug, "name": format!("{id} x64"), "distribution": "Debian", "regions": ["ams3"], "min_disk_size": 7})
-    })
+    after_filler(
+        "other",
+        "debian-12-x64",
+        |id, slug| json!({"id": id, "slug": slug, "name": format!("{id} x64"), "distribution": "Debian", "regions": ["ams3"], "min_disk_size": 7}),
+    )
 }
 
 pub fn sizes() -> Vec<Value> {
@@ -25,7 +27,8 @@ pub fn sizes() -> Vec<Value> {
 }
 
 pub fn regions() -> Vec<Value> {
-    let region = |(slug, name)| json!({"slug": slug, "name": name, "available": true, "features": [], "sizes": ["s-1vcpu-1gb"]});
+    let region =
+        |(slug, name)| json!({"slug": slug, "name": name, "available": true, "features": [], "sizes": ["s-1vcpu-1gb"]});
     [("nyc1", "New York 1"), ("ams3", "Amsterdam 3")].map(region).into()
 }
 
@@ -34,7 +37,9 @@ pub fn vpcs() -> Vec<Value> {
 }
 
 pub fn keys() -> Vec<Value> {
-    after_filler("colleague", "nobody", |id, name| {
-        json!({"id": id, "name": name, "fingerprint": format!("00:{id:02x}"), "public_key": format!("# {name}")})
-    })
+    after_filler(
+        "colleague",
+        "nobody",
+        |id, name| json!({"id": id, "name": name, "fingerprint": format!("00:{id:02x}"), "public_key": format!("# {name}")}),
+    )
 }

@@ -75,7 +75,9 @@ impl Droplet {
         let network = |kind, address: &str| json!({"ip_address": address, "netmask": "255.255.0.0", "gateway": "10.77.0.1", "type": kind});
         // Nothing is at the private address, so a client that takes the first one fails.
         let networks = match self.host.get().filter(|_| self.looks != 2) {
-            Some(host) if self.request["vpc_uuid"].is_string() => vec![network("private", &host.address), network("public", "10.77.250.1")],
+            Some(host) if self.request["vpc_uuid"].is_string() => {
+                vec![network("private", &host.address), network("public", "10.77.250.1")]
+            }
             Some(host) => vec![network("private", "10.77.250.1"), network("public", &host.address)],
             None => Vec::new(),
         };

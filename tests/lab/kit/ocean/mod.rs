@@ -49,7 +49,14 @@ pub struct Ocean {
 }
 
 impl State {
-    fn serve(&mut self, method: &str, path: &str, query: &account::Query, token: bool, body: &Value) -> (Reply, Option<Fault>) {
+    fn serve(
+        &mut self,
+        method: &str,
+        path: &str,
+        query: &account::Query,
+        token: bool,
+        body: &Value,
+    ) -> (Reply, Option<Fault>) {
         let within = path.strip_prefix("/v2/").unwrap();
         let request = format!("{method} {within}");
         let fault = (self.saboteur)(&request);
@@ -64,7 +71,8 @@ impl State {
         }
         if let Some(spec) = &*SPEC {
             let names = Vec::from_iter(query.keys().map(String::as_str));
-            let checked = spec.check_request(method, path, &names, body).and(spec.check_reply(method, path, reply.0, &reply.1));
+            let checked =
+                spec.check_request(method, path, &names, body).and(spec.check_reply(method, path, reply.0, &reply.1));
             self.violations.extend(checked.err().map(|why| format!("{request}: {why}")));
         }
         self.requests.push(request);
@@ -74,19 +82,29 @@ impl State {
 
 impl Ocean {
     pub fn new(boot: Boot) -> Self {
-        let state = State { account: Account::new(boot), requests: Vec::new(), violations: Vec::new(), saboteur: Box::new(|_| None) };
+        let state = State {
+            account: Account::new(boot),
+            requests: Vec::new(),
+            violations: Vec::new(),
+            saboteur: Box::new(|_| None),
+        };
         let state = Arc::new(Mutex::new(state));
         let shared = state.clone();
         let handler = async move |method: Method, uri: Uri, Query(query), headers: HeaderMap, body: Bytes| {
             let token = headers.get("authorization").is_some_and(|value| *value == format!("Bearer {TOKEN}"));
             let body = serde_json::from_slice(&body).unwrap_or_default();
-            let ((status, reply), fault) =
-                tokio::task::block_in_place(|| shared.lock().unwrap().serve(method.as_str(), uri.path(), &query, token, &body));
+            let ((status, reply), fault) = tokio::task::block_in_place(|| {
+                shared.lock().unwrap().serve(method.as_str(), uri.path(), &query, token, &body)
+            });
             let response = Response::builder().header("ratelimit-remaining", "4000");
             match fault {
                 Some(Fault::Stall) => std::future::pending().await,
-                Some(Fault::DropReply) => response.body(Body::from_stream(futures_util::stream::iter([Err::<Bytes, _>("cut")]))),
-                Some(Fault::Throttle) => response.status(status).header("retry-after", "1").body(reply.to_string().into()),
+                Some(Fault::DropReply) => {
+                    response.body(Body::from_stream(futures_util::stream::iter([Err::<Bytes, _>("cut")])))
+                }
+                Some(Fault::Throttle) => {
+                    response.status(status).header("retry-after", "1").body(reply.to_string().into())
+                }
                 _ => response.status(status).body(reply.to_string().into()),
             }
             .unwrap()
@@ -123,7 +141,13 @@ impl Ocean {
     }
 
     pub fn ids(&self, name: &str) -> Vec<String> {
-        self.state().account.droplets.iter().filter(|it| it.request["name"] == name).map(|it| it.id.to_string()).collect()
+        self.state()
+            .account
+            .droplets
+            .iter()
+            .filter(|it| it.request["name"] == name)
+            .map(|it| it.id.to_string())
+            .collect()
     }
 
     pub fn with_host<T>(&self, name: &str, act: impl FnOnce(&Host) -> T) -> T {
@@ -137,7 +161,9 @@ impl Ocean {
         let account = &mut self.state().account;
         account.add_key(&json!({"name": "laptop", "public_key": read(format!("{LAB}/home/.ssh/id_ed25519.pub"))}));
         let key = account.keys.iter().find(|key| key["name"] == "laptop").unwrap()["id"].clone();
-        let id = account.create(&json!({"name": name, "size": "s-1vcpu-1gb", "ssh_keys": [key]}), boot).1["droplet"]["id"].to_string();
+        let id =
+            account.create(&json!({"name": name, "size": "s-1vcpu-1gb", "ssh_keys": [key]}), boot).1["droplet"]["id"]
+                .to_string();
         account.droplets.last_mut().unwrap().looks = 2;
         id
     }
@@ -147,7 +173,10 @@ impl Ocean {
     pub fn assert_empty(&self, admin: &Admin) {
         let account = &self.state().account;
         assert_eq!(Vec::from_iter(account.droplets.iter().map(|it| it.id)), [0; 0]);
-        assert!(!account.keys.iter().any(|key| key["name"].as_str().unwrap().starts_with("provision ")), "a minted key is left");
+        assert!(
+            !account.keys.iter().any(|key| key["name"].as_str().unwrap().starts_with("provision ")),
+            "a minted key is left"
+        );
         assert!(!account.tags.iter().any(|tag| tag.starts_with("provision:")), "a tag is left");
         assert_eq!(admin.sh("find state -type f ! -path '*/locks/*' 2>/dev/null || :"), "");
     }

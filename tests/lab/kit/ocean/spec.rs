@@ -37,7 +37,10 @@ impl Spec {
     fn operation(&self, method: &str, path: &str) -> Result<&Value, String> {
         let fits = |template: &str| {
             template.split('/').count() == path.split('/').count()
-                && template.split('/').zip(path.split('/')).all(|(wanted, part)| wanted == part || wanted.starts_with('{'))
+                && template
+                    .split('/')
+                    .zip(path.split('/'))
+                    .all(|(wanted, part)| wanted == part || wanted.starts_with('{'))
         };
         let mut paths = self.root["paths"].as_object().unwrap().iter().filter(|(template, _)| fits(template));
         paths.find_map(|(_, item)| item.get(method.to_lowercase())).ok_or("no such operation".into())
@@ -49,13 +52,16 @@ impl Spec {
         };
         let whole = || json!({"allOf": [schema], "components": {"schemas": self.root["components"]["schemas"]}});
         let mut validators = self.validators.lock().unwrap();
-        let validator = validators.entry(schema.to_string()).or_insert_with(|| jsonschema::draft4::new(&whole()).unwrap());
+        let validator =
+            validators.entry(schema.to_string()).or_insert_with(|| jsonschema::draft4::new(&whole()).unwrap());
         validator.validate(body).map_err(|error| format!("{}: {error:.600}", error.instance_path()))
     }
 
     pub fn check_request(&self, method: &str, path: &str, query: &[&str], body: &Value) -> Result<(), String> {
         let operation = self.operation(method, path)?;
-        let known = |name: &&&str| operation["parameters"].as_array().into_iter().flatten().any(|it| self.follow(it)["name"] == **name);
+        let known = |name: &&&str| {
+            operation["parameters"].as_array().into_iter().flatten().any(|it| self.follow(it)["name"] == **name)
+        };
         match query.iter().find(|name| !known(name)) {
             Some(name) => Err(format!("no such parameter: {name}")),
             None => self.check_body(&operation["requestBody"], body),

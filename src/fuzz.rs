@@ -1,0 +1,180 @@
+//! What must hold for any input to each of our parsers. `tests/fuzz/run` searches for inputs that break it.
+
+use std::fmt::{Debug, Display};
+use std::path::Component;
+use std::str::FromStr;
+
+use crate::bootstrap::Facts;
+use crate::config::{Overrides, Settings};
+use crate::model::{Destination, HostKeyPin, Instance, MinionId, Sha256Digest, Version};
+use crate::provider::{read_plugin_reply, vagrant_output};
+use crate::ssh::{Reply, parse_hop, parse_known_hosts};
+
+pub struct Target {
+    pub name: &'static str,
+    /// Panics if the parser does, or returns what it must not.
+    pub check: fn(&[u8]),
+    /// A valid input to start from.
+    pub sample: fn() -> Vec<u8>,
+}
+
+macro_rules! text_target {
+    ($name:literal, $check:expr, $sample:expr) => {
+        Target { name: $name, check: |bytes| $check(&String::from_utf8_lossy(bytes)), sample: || $sample.into() }
+    };
+}
+
+pub const TARGETS: &[Target] = &[
+    text_target!("destination", word::<Destination>, "jo@[fd00::1]:2222"),
+    text_target!("minion_id", word::<MinionId>, "web-1.example.com"),
+    text_target!("version", word::<Version>, "3008.0rc1"),
+    text_target!("digest", word::<Sha256Digest>, "0a".repeat(32)),
+    text_target!("host_key_pin", word::<HostKeyPin>, format!("SHA256:{}", "A".repeat(43))),
+    text_target!("known_hosts", known_hosts, format!("@cert-authority w*,!db {KEY}\n|1|AAAA|AAAA {KEY}\n")),
+    text_target!(
+        "ssh_config",
+        ssh_config,
+        "port 22\nproxyjump a@b:2,c\nproxycommand nc %h %p\nuserknownhostsfile /a b ~/c\n"
+    ),
+    text_target!(
+        "probe",
+        probe,
+        "hello\n@provision os Linux\n@provision drop_in id: \"a\"\n@provision agent_free_kib 9\n"
+    ),
+    text_target!(
+        "vagrant",
+        vagrant,
+        "1,web,state,a%!(VAGRANT_COMMA)b\nHost web\n  HostName ::1\n  User a\n  Port 22\n  IdentityFile \"/a b\"\n"
+    ),
+    text_target!("plugin", plugin, r#"{"protocol": 1, "result": [{"id": "1", "name": "web"}], "error": null}"#),
+    text_target!("assignment", assignment, "grains.a={ b = [1, 2.5, \"c\"] }"),
+    text_target!(
+        "settings",
+        settings,
+        "[a]\nprovider = 'saltify'\nssh.port = 22\n[p]\nextends = 'a'\nwait = '5m'\ngrains.x = [1]\n"
+    ),
+    Target { name: "archive", check: archive, sample: sample_archive },
+];
+
+const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEB";
+
+fn is_plain(word: &str) -> bool {
+    !word.starts_with('-') && word.chars().all(|c| c.is_ascii_graphic() && !"'\"`$;&|<>(){}*?,".contains(c))
+}
+
+fn word<T: FromStr<Err = String> + Display + Debug + PartialEq>(text: &str) {
+    if let Ok(parsed) = text.parse::<T>() {
+        assert!(is_plain(&parsed.to_string()));
+        assert_eq!(parsed.to_string().parse(), Ok(parsed));
+    }
+}
+
+fn known_hosts(text: &str) {
+    let one_more = format!("{text}\n@revoked web {KEY}");
+    assert_eq!(parse_known_hosts(&one_more, "web").count(), parse_known_hosts(text, "web").count() + 1);
+}
+
+fn ssh_config(text: &str) {
+    if let Ok(hop) = parse_hop(&"web".parse().expect("a host"), text) {
+        assert!(hop.chosen_keys.is_empty() != hop.default_keys.is_empty());
+    }
+}
+
+fn probe(text: &str) {
+    let mut reply = Reply::default();
+    text.lines().for_each(|line| reply.push(line));
+    assert!(reply.noise().count() <= 15);
+    if let Ok(facts) = Facts::read(reply, None) {
+        assert!(facts.check_room_for_agent(0).is_ok() || facts.check_room_for_agent(1 << 40).is_err());
+        assert!(facts.identity.public_key.is_none_or(|key| key.fingerprint().len() == 95));
+    }
+}
+
+fn vagrant(text: &str) {
+    assert!(vagrant_output::lines(text).count() <= text.lines().count());
+    assert!(vagrant_output::ssh_config(text).ok().is_none_or(|config| is_plain(&config.destination.to_string())));
+}
+
+fn plugin(text: &str) {
+    if let Ok(Ok(_)) = read_plugin_reply::<Vec<Instance>>(text) {
+        assert!(serde_json::from_str::<serde_json::Value>(text).is_ok_and(|reply| reply["protocol"] == 1));
+    }
+}
+
+fn plan(folder: &std::path::Path, profile: &str, overrides: &Overrides) {
+    let plan =
+        Settings::load(folder).and_then(|settings| settings.plan(profile, "web".parse().expect("an id"), overrides));
+    if let Ok(plan) = plan {
+        assert!(plan.key_bits >= 2048 && plan.minion.get("open_mode").is_none_or(|open| *open == false));
+    }
+}
+
+fn assignment(text: &str) {
+    let mut overrides = Overrides::default();
+    if overrides.assign(text).is_ok() {
+        plan("/nonexistent".as_ref(), "saltify", &overrides);
+    }
+}
+
+fn settings(text: &str) {
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    std::fs::create_dir(folder.path().join("profiles")).expect("a new folder");
+    std::fs::write(folder.path().join("profiles/p.toml"), text).expect("a new file");
+    plan(folder.path(), "p", &Overrides::default());
+}
+
+fn archive(bytes: &[u8]) {
+    // A changed header would otherwise never get past its checksum.
+    let mut bytes = bytes.to_vec();
+    for block in bytes.chunks_exact_mut(512).filter(|block| block[257..].starts_with(b"ustar")) {
+        let mut header = tar::Header::from_byte_slice(block).clone();
+        header.set_cksum();
+        block.copy_from_slice(header.as_bytes());
+    }
+    let mut output = Vec::new();
+    if crate::agent::normalise(bytes.as_slice(), &mut output).is_ok() {
+        for entry in tar::Archive::new(output.as_slice()).entries().expect("our own tar") {
+            let entry = entry.expect("our own tar");
+            let path = entry.path().expect("our own tar");
+            assert!(path.starts_with("salt") && path.components().all(|part| matches!(part, Component::Normal(_))));
+            assert_eq!(entry.header().mode().expect("our own tar") & 0o6000, 0);
+        }
+    }
+}
+
+fn sample_archive() -> Vec<u8> {
+    let mut builder = tar::Builder::new(Vec::new());
+    for (path, content) in [
+        ("salt/bin/python3", &b"\x7fELF..............\x3e\0"[..]),
+        ("salt/lib/python3.10/site-packages/salt/_version.txt", b"3007.16"),
+        ("salt/salt-minion", b""),
+        ("salt/salt-call", b""),
+    ] {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        header.set_mode(0o755);
+        builder.append_data(&mut header, path, content).expect("a vector grows");
+    }
+    builder.into_inner().expect("a vector grows")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+        #[test]
+        fn every_parser_keeps_its_promise_on_damaged_samples(edits in prop::collection::vec((any::<Index>(), "[ -~\n]{0,3}|\\PC"), 0..4)) {
+            for target in super::TARGETS {
+                let mut input = (target.sample)();
+                for (place, text) in &edits {
+                    let at = place.index(input.len());
+                    input.splice(at..=at, text.bytes());
+                }
+                (target.check)(&input);
+            }
+        }
+    }
+}
