@@ -4,6 +4,7 @@
 # What a running minion writes, so that an undo takes it away again.
 expect_minion_files() {
   make_folder "$CONFIG/minion.d"
+  make_folder "$PKI" 700
   for path in /var/cache/salt /var/log/salt /var/run/salt /var/cache/salt/minion /var/run/salt/minion \
     /var/run/salt-minion.pid "$MINION_LOG" "$CONFIG/minion_id" "$CONFIG/minion.d/_schedule.conf" \
     "$PKI/minion_master.pub"; do
@@ -29,14 +30,12 @@ take_over() {
 }
 
 put_key() {
-  make_folder "$PKI" 700
   put_file "$PKI/minion.pem" 400 "$1"
   put_file "$PKI/minion.pub" 644 "$2"
 }
 
 # mint_key BITS: the private half never leaves the machine.
 mint_key() {
-  make_folder "$PKI" 700
   stage "$PKI/minion.pem"
   stage "$PKI/minion.pub"
   check mint "$1" "$PKI/minion.pem.provision-new" "$PKI/minion.pub.provision-new"
@@ -58,10 +57,7 @@ unstage_signing_key() {
 }
 
 # put_trust master_sign.pub|minion_master.pub KEY
-put_trust() {
-  make_folder "$PKI" 700
-  put_file "$PKI/$1" 644 "$2"
-}
+put_trust() { put_file "$PKI/$1" 644 "$2"; }
 
 # put_config ID TEXT: the config may hold secrets, so only the minion's user can read it.
 put_config() {

@@ -125,7 +125,7 @@ impl Host {
 impl Drop for Host {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let logs = self.command("tail -n 15 /var/log/salt/minion /var/log/sshd.log").output().unwrap();
+            let logs = self.command("tail -n 6 /var/log/salt/minion /var/log/sshd.log").output().unwrap();
             eprintln!("{}:\n{}", self.name, String::from_utf8_lossy(&logs.stdout));
         }
         script("host").args(["remove", &self.name]).status().unwrap();
