@@ -9,10 +9,27 @@ from typing import Any, Callable
 
 PKI = "/etc/salt/pki/minion"
 OURS_TO_DECIDE = ("id", "verify_master_pubkey_sign", "always_verify_signature")
+OWN_LIBCRYPTO = (
+    "import ctypes.util as u, glob, sys; u.find_library = lambda name, find=u.find_library, "
+    "own=glob.glob(sys.prefix + '/lib/libcrypto.so*'): own[0] if name == 'crypto' else find(name)\n"
+)
 
 
 def say(key: str, value: object = "") -> None:
     print("@provision", key, " ".join(str(value).split()), flush=True)
+
+
+def lend_libcrypto(site_packages: str) -> None:
+    """Salt asks ldconfig for libcrypto. Where that knows none, as on BusyBox, a new agent is pointed at its own."""
+    import ctypes.util
+    import glob
+    import site
+
+    is_new = ".provision-new/" in site_packages
+    if is_new and glob.glob(f"{sys.prefix}/lib/libcrypto.so*") and not ctypes.util.find_library("crypto"):
+        with open(f"{site_packages}/provision-libcrypto.pth", "w", encoding="utf-8") as file:
+            file.write(OWN_LIBCRYPTO)
+        site.addpackage(site_packages, "provision-libcrypto.pth", None)
 
 
 def trial(*endpoints: str) -> None:
@@ -25,6 +42,9 @@ def trial(*endpoints: str) -> None:
     import zmq
 
     zmq.Context().term()
+    lend_libcrypto(os.path.dirname(os.path.dirname(salt.version.__file__)))
+    import salt.utils.rsax931
+
     say("version", salt.version.__version__)
     blocked: dict[str, object] = {}
 

@@ -111,22 +111,33 @@ start_service() {
   esac </dev/null
 }
 
+# A minion takes 5 s to stop, and then waits for its jobs. Those may go on without it, but it must not:
+# systemd ends only its supervisor, and the next minion would find it and exit.
 stop_service() {
-  if [ "$(init_system)" = systemd ]; then
-    ! service_defined "$1" || systemctl stop "$1"
-  elif pid=$(daemon_pid "$1"); then
-    kill "$pid"
-    tries=100
-    while read_process "$pid" && [ $((tries -= 1)) -gt 0 ]; do pause; done
-    kill_service "$1"
+  stopping=$(daemon_pid "$1") || stopping=
+  if [ "$(init_system)" = systemd ] && service_defined "$1"; then
+    systemctl stop --no-block "$1"
+  elif [ -n "$stopping" ]; then
+    kill "$stopping"
   fi
+  if [ -n "$stopping" ]; then
+    tries=65
+    while read_process "$stopping" && [ $((tries -= 1)) -gt 0 ]; do pause; done
+    if read_process "$stopping"; then
+      if [ "$1" = salt-master ]; then kill_tree "$stopping"; else kill -KILL "$stopping" || :; fi
+    fi
+    rm -f "/var/run/$1.pid"
+  fi
+  await_unit_stop "$1"
 }
+
+await_unit_stop() { [ "$(init_system)" != systemd ] || ! service_defined "$1" || systemctl stop "$1"; }
 
 # Ends the daemon at once, with any jobs that it runs.
 kill_service() {
   if [ "$(init_system)" = systemd ]; then
     systemctl kill --signal=KILL "$1" 2>/dev/null || :
-    stop_service "$1"
+    await_unit_stop "$1"
     systemctl reset-failed "$1" 2>/dev/null || :
   else
     # It may be too young to have a pid file. Those of containers on this machine have another root.

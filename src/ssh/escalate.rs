@@ -45,7 +45,8 @@ impl Connection {
                 if !reply.has("client") {
                     return Err(no_shell(&reply));
                 }
-                let wants_terminal = reply.noise().any(|line| line.contains("tty"));
+                let wants_password = tool == "doas" && self.can_answer() && !reply.has("missing");
+                let wants_terminal = wants_password || reply.noise().any(|line| line.contains("tty"));
                 if !reply.has("missing") {
                     refusal = Some(reply);
                 }
@@ -71,8 +72,8 @@ impl Connection {
         }
         channel.exec(true, format!("exec sh -c '{LOOP}'")).await.map_err(|_| lost())?;
         let mut shell = RootShell::on(channel, self.idle_timeout);
-        let can_answer = self.known_password().is_some() || self.credentials.prompter().is_some();
-        let mode = if can_answer { "ask" } else { "never-ask" };
+        // doas reads a password from a terminal only.
+        let mode = if self.can_answer() && (terminal || tool == "sudo") { "ask" } else { "never-ask" };
         // If the login shell has gone already, its last words are read below.
         let _ = shell.evaluate(&format!("{SCRIPT}\nbecome_root {tool} {mode} {}", quote(LOOP))).await;
 
@@ -104,6 +105,10 @@ impl Connection {
                 Some(line) => reply.push(&line),
             }
         }
+    }
+
+    fn can_answer(&self) -> bool {
+        self.known_password().is_some() || self.credentials.prompter().is_some()
     }
 
     fn known_password(&self) -> Option<SecretString> {

@@ -11,7 +11,8 @@ fn enrols_reboots_and_leaves(layer: &str, mark: &str) {
     eventually("it answers again", || scene.master.answers(scene.id()));
     scene.enrol("--set grains.role=web").is("updated");
     scene.run("-d -y").is("destroyed");
-    assert!(!scene.host.snapshot().contains("minion"));
+    assert_eq!(scene.host.sh("find /etc -name '*salt*'"), "");
+    assert!(!scene.host.snapshot().contains("a minion runs"));
 }
 
 lab_tests! {
