@@ -37,7 +37,7 @@ begin_run() {
   }
   own_run "$1"
   : >"$RUN_FOLDER/undo"
-  [ "$(cat "$PKI/minion.pub" 2>/dev/null | tr -d '[:space:]')" = "$(printf %s "$2" | tr -d '[:space:]')" ] || fail_busy
+  [ "$(tr -d '[:space:]' 2>/dev/null <"$PKI/minion.pub")" = "$(printf %s "$2" | tr -d '[:space:]')" ] || fail_busy
 }
 
 # Succeeds if the unsettled run is RUN, having ended any shell that still works on it.

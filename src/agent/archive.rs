@@ -86,7 +86,7 @@ pub fn normalise(input: impl Read, output: impl Write) -> io::Result<Contents> {
     let mut survey = Survey::default();
     for (entry, count) in archive.entries()?.zip(1..) {
         let entry = entry?;
-        survey.bytes = survey.bytes.saturating_add(entry.size().max(1).min(MOST_BYTES).next_multiple_of(4096));
+        survey.bytes = survey.bytes.saturating_add(entry.size().clamp(1, MOST_BYTES).next_multiple_of(4096));
         if count > MOST_ENTRIES || survey.bytes > MOST_BYTES {
             return Err(invalid("it is over the limit of 500,000 entries and 4 GiB"));
         }

@@ -58,10 +58,10 @@ impl Run<'_> {
             Keys::default()
         };
 
-        if self.recorded.is_none() && keys == Keys::default() && self.plan.host.is_none() && !destroy {
-            if was_cut_short {
-                return self.context.store.remove_journal(id).map(|()| Outcome::Destroyed);
-            }
+        let is_unknown = self.recorded.is_none() && keys == Keys::default() && !destroy;
+        if is_unknown && was_cut_short {
+            return self.context.store.remove_journal(id).map(|()| Outcome::Destroyed);
+        } else if is_unknown && self.plan.host.is_none() {
             self.events.note("there is no key and no record of this id, so nothing to remove");
             self.mention_spared_machine().await;
             return Ok(Outcome::Unchanged);

@@ -96,7 +96,8 @@ impl Host {
     /// The files that provision could touch, and whether a minion runs.
     pub fn snapshot(&self) -> String {
         self.sh(r#"set +e; exec 2>/dev/null
-            find /etc/salt /etc/systemd/system /etc/init.d -type f ! -name _schedule.conf | sort | xargs -r md5sum
+            find /etc/salt /etc/systemd/system /etc/init.d -type f ! -name _schedule.conf ! -name minion_master.pub | sort | xargs -r md5sum
+            grep -h . /etc/salt/pki/minion/minion_master.pub
             find /etc /opt /usr/bin /usr/local /tmp /var/tmp /root /home -path '/opt/saltstack/salt/*' -prune -o -print |
               grep -v -e _schedule.conf -e systemd-private -e '^/tmp/\.' -e sudo_as_admin | sort
             ls -d /var/cache/salt /var/log/salt /run/provision*
