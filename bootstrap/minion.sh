@@ -39,6 +39,7 @@ mint_key() {
   stage "$PKI/minion.pem"
   stage "$PKI/minion.pub"
   check mint "$1" "$PKI/minion.pem.provision-new" "$PKI/minion.pub.provision-new"
+  flush "$PKI/minion.pem.provision-new" "$PKI/minion.pub.provision-new"
   swap_in "$PKI/minion.pem"
   swap_in "$PKI/minion.pub"
   say_file minted "$PKI/minion.pub"
@@ -116,15 +117,21 @@ remove_minion() {
   kill_service salt-minion
   disable_service salt-minion
   rm -rf "$PKI" "$DROP_IN" "$CONFIG/minion_id" "$CONFIG/minion.d/_schedule.conf" /var/cache/salt/minion
-  [ "$(cat "$CONFIG/grains" 2>/dev/null)" != "$(cat "$APPLIED_GRAINS" 2>/dev/null)" ] || rm -f "$CONFIG/grains"
-  rm -f "$APPLIED_GRAINS"
+  remove_our_grains
   forget_service salt-minion
   [ "${1-}" != purge ] || purge_agent
   rmdir "$CONFIG/minion.d" "$CONFIG/pki" "$CONFIG" /var/cache/salt 2>/dev/null || :
 }
 
+remove_our_grains() {
+  if [ -f "$APPLIED_GRAINS" ] && theirs=$(check grains "$CONFIG/grains" "$APPLIED_GRAINS" /dev/null); then
+    if [ "$theirs" = '{}' ]; then rm -f "$CONFIG/grains"; else printf '%s\n' "$theirs" >"$CONFIG/grains"; fi
+  fi
+  rm -f "$APPLIED_GRAINS"
+}
+
 purge_agent() {
-  if [ ! -f "$AGENT/$AGENT_STAMP" ]; then
+  if [ ! -f "$AGENT/$AGENT_STAMP" ] || packaged "$AGENT/salt-minion"; then
     [ -z "$(installed_minion)" ] || say kept "provision did not install it"
     return 0
   fi

@@ -59,10 +59,11 @@ installed_minion() {
 
 probe_salt() {
   launcher=$(installed_minion)
-  if [ -f "$AGENT/$AGENT_STAMP" ]; then
-    say_file agent_digest "$AGENT/$AGENT_STAMP"
-  elif exists "${launcher:-$AGENT}" && packaged "${launcher:-$AGENT}"; then
+  # A package may have been installed over our agent.
+  if exists "${launcher:-$AGENT}" && packaged "${launcher:-$AGENT}"; then
     say packaged
+  else
+    say_file agent_digest "$AGENT/$AGENT_STAMP"
   fi
   [ -n "$launcher" ] || return 0
   say launcher "$launcher"

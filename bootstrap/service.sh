@@ -63,7 +63,7 @@ reload_services() { [ "$(init_system)" != systemd ] || systemctl daemon-reload; 
 define_service() {
   file=$(service_file "$1")
   [ -n "$file" ] || return 0
-  if service_defined "$1" && [ ! -f "$AGENT/$AGENT_STAMP" ] && packaged "$(installed_minion)"; then return 0; fi
+  if service_defined "$1" && packaged "$(installed_minion)"; then return 0; fi
   will_undo defined "$1"
   case $file in *.service) mode=644 ;; *) mode=755 ;; esac
   put_file "$file" $mode "$2"
@@ -100,13 +100,15 @@ disable_service() {
 }
 
 start_service() {
-  case $(init_system) in
+  # A minion that somebody started by hand has no service to go back to.
+  if service_defined "$1"; then init=$(init_system); else init=none; fi
+  case $init in
     systemd) systemctl start "$1" ;;
     openrc) rc-service -q "$1" zap >/dev/null && rc-service -q "$1" start ;;
     sysv) "/etc/init.d/$1" start ;;
     none)
       launcher=$(installed_minion)
-      service_running "$1" || env -i "PATH=$PATH" HOME=/root LANG=C.UTF-8 "${launcher%/*}/$1" -d
+      daemon_pid "$1" >/dev/null || env -i "PATH=$PATH" HOME=/root LANG=C.UTF-8 "${launcher%/*}/$1" -d
       ;;
   esac </dev/null
 }
@@ -115,7 +117,7 @@ start_service() {
 # systemd ends only its supervisor, and the next minion would find it and exit.
 stop_service() {
   stopping=$(daemon_pid "$1") || stopping=
-  if [ "$(init_system)" = systemd ] && service_defined "$1"; then
+  if [ "$(init_system)" = systemd ] && service_running "$1"; then
     systemctl stop --no-block "$1"
   elif [ -n "$stopping" ]; then
     kill "$stopping"
@@ -155,7 +157,7 @@ service_output() { [ "$(init_system)" != systemd ] || journalctl -q --no-pager -
 
 # The first change to a running daemon's files: an undo starts it again last of all.
 suspend_service() {
-  ! service_running "$1" || will_undo stopped "$1"
+  if service_running "$1" || daemon_pid "$1" >/dev/null; then will_undo stopped "$1"; fi
   stop_service "$1"
 }
 

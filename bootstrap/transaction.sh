@@ -47,7 +47,13 @@ resume_run() {
   [ "${owner_run:-$1}" = "$1" ] && own_run "$1"
 }
 
-will_undo() { echo "$1 $2" >>"$RUN_FOLDER/undo"; }
+# So that a power cut loses nothing that a later step relies on. An old sync takes no file, and flushes all.
+flush() { sync "$@" 2>/dev/null || :; }
+
+will_undo() {
+  echo "$1 $2" >>"$RUN_FOLDER/undo"
+  flush "$RUN_FOLDER/undo"
+}
 
 will_undo_once() { grep -qxF "$1 $2" "$RUN_FOLDER/undo" || will_undo "$1" "$2"; }
 
@@ -93,6 +99,7 @@ put_file() {
   stage "$1"
   (umask 077 && printf %s "$3" >"$1.provision-new")
   chmod "$2" "$1.provision-new"
+  flush "$1.provision-new"
   swap_in "$1"
 }
 
@@ -113,7 +120,7 @@ roll_back() {
   while read -r action subject; do
     undo_step "$action" "$subject" </dev/null || left="$left $subject"
   done <"$RUN_FOLDER/reversed"
-  [ -z "$left" ] || fail machine "could not restore:$left"
+  [ -z "$left" ] || fail machine "could not restore:$left" "mend that by hand, then remove $RUN_FOLDER on the machine"
   rm -rf "$RUN_FOLDER"
 }
 
@@ -130,7 +137,9 @@ undo_step() {
 }
 
 roll_forward() {
+  ! grep -qxF "moved $AGENT" "$RUN_FOLDER/undo" || flush -f "$AGENT"
   : >"$RUN_FOLDER/committed"
+  flush "$RUN_FOLDER/committed"
   while read -r action subject; do
     [ "$action" != moved ] || rm -rf "$subject.provision-old"
   done <"$RUN_FOLDER/undo"

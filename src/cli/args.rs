@@ -49,6 +49,10 @@ pub struct Cli {
     #[arg(long, requires = "destroy", conflicts_with = "instance")]
     pub keep_machine: bool,
 
+    /// With -d, when the master no longer exists: only destroy or forget the machine
+    #[arg(long, requires = "destroy", conflicts_with = "purge")]
+    pub no_revoke: bool,
+
     /// The provider's id of the machine; with -d, destroy it although provision did not create it
     #[arg(long, value_name = "ID")]
     pub instance: Option<String>,

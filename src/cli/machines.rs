@@ -42,6 +42,7 @@ pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Endi
         takeover: cli.takeover,
         purge: cli.purge,
         keep_machine: cli.keep_machine,
+        no_revoke: cli.no_revoke,
         instance: cli.instance.clone(),
         ..options(&cli.run)
     };

@@ -47,6 +47,10 @@ fn syntax_hint(line: &str) -> &'static str {
         "the line has curly quotes: use straight ones"
     } else if line.contains(['\u{a0}', '\u{200b}', '\u{feff}']) {
         "the line has a no-break or invisible space: type it again"
+    } else if line.contains('\r') {
+        "the line ends with a bare carriage return: save the file with Unix or Windows line ends"
+    } else if line.starts_with("```") {
+        "the line is a Markdown fence: remove it"
     } else {
         "this file is TOML: [name] starts a table, and a line is key = \"text\""
     }

@@ -15,6 +15,11 @@ pub enum NewAgent {
 }
 
 impl NewAgent {
+    /// A release's size is known only once it has been fetched.
+    pub fn check_room(&self, facts: &Facts) -> Result<()> {
+        facts.check_room_for_agent(if let Self::Cached(agent) = self { agent.installed_bytes } else { 0 })
+    }
+
     pub fn version(&self) -> &Version {
         match self {
             Self::Cached(agent) => &agent.version,

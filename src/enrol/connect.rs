@@ -34,6 +34,14 @@ impl Run<'_> {
         self.recorded.as_ref().and_then(host_key).is_some_and(|key| Some(key) == host_key(&self.journal.record))
     }
 
+    pub fn is_at_recorded_place(&self) -> bool {
+        let place = |record: &Record| match record.has_provider_address() {
+            true => record.instance.as_ref().map(|instance| instance.id.clone()),
+            false => record.login.as_ref().map(|login| format!("{} {}", login.host, login.port)),
+        };
+        self.recorded.as_ref().and_then(place) == place(&self.journal.record)
+    }
+
     async fn log_in(&mut self, target: &Target) -> Result<Login> {
         let connection = Connection::open(target, &self.context.credentials, &self.events).await?;
         let login = self.journal.record.login.insert(target::login_of(target, &connection)).clone();

@@ -23,6 +23,7 @@ pub struct Options {
     pub dry_run: bool,
     pub purge: bool,
     pub keep_machine: bool,
+    pub no_revoke: bool,
     /// The provider's id of the machine that is meant.
     pub instance: Option<String>,
     /// This command is the one that is changing the master.

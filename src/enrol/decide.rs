@@ -78,6 +78,13 @@ impl Run<'_> {
             return Ok(None);
         }
         facts.check_config_is_writable()?;
+        work.agent.iter().try_for_each(|agent| agent.check_room(facts))?;
+        if let Some(former) =
+            identity.configured_id.as_ref().filter(|former| work.take_over && *former != self.plan.id.as_str())
+            && self.context.own_records()?.iter().any(|record| record.id.as_str() == former)
+        {
+            self.events.warn(format!("its former id stays accepted until `provision -d {former} --keep-machine`"));
+        }
         self.report.changes.extend(changes);
         Ok(Some(work))
     }
@@ -102,7 +109,8 @@ impl Run<'_> {
             self.recorded.as_ref().and_then(|record| record.minion.as_ref()).filter(|ours| ours.public_key == *key);
         let locked_out = ours.is_some_and(|ours| ours.trust != master.trust());
         let on_record = ours.map(|_| self.is_recorded_machine());
-        let familiar = on_record == Some(true);
+        // A clone of its disk has its host key too.
+        let familiar = on_record == Some(true) && self.is_at_recorded_place();
 
         let can_not_answer = familiar && (locked_out || !facts.service.running);
         let answer = if can_not_answer { Answer::Silent } else { self.who_answers(familiar).await? };

@@ -52,7 +52,7 @@ impl Run<'_> {
 
     pub async fn prove(&mut self, work: &Work, watch: Watch) -> Result<()> {
         self.enter(Stage::Prove).await?;
-        // A ping is proof enough only for a key that no other machine ever had under this id.
+        // A ping is proof enough only if no other machine has an accepted key for this id.
         let nonce = if work.keys_before.accepted.is_some() { Some(self.machine().leave_nonce().await?) } else { None };
         let (master, limit) = (self.context.master().await?, self.plan.answer_timeout);
         let (job, expected) = match &nonce {

@@ -5,17 +5,18 @@ use serde_json::Value;
 use super::context::Context;
 use super::report::Report;
 use super::run::Run;
-use super::standing;
+use super::standing::{self, is_gone};
 use crate::config::{Driver, Plan};
 use crate::error::{Class, Code, Error, Result};
 use crate::journal::{Record, Step};
 use crate::model::{Keys, Outcome, PublicPem, Stage};
+use crate::ssh::Target;
 
 /// What `remove` will do, from the record alone.
 pub fn describe_removal(context: &Context, plan: &Plan, record: Option<&Record>) -> Vec<String> {
     let options = &context.options;
-    let is_minion = record.is_none_or(|record| record.master.is_some());
-    let mut steps = vec![if is_minion { "revoke its key" } else { "forget this master" }.to_owned()];
+    let is_minion = record.is_none_or(|record| record.master.is_some()) && !options.no_revoke;
+    let mut steps = vec![if is_minion { "revoke its key" } else { "forget it" }.to_owned()];
     let created = record.filter(|record| record.created && !options.keep_machine);
     let doomed = options.instance.as_ref().or(created.and_then(|record| Some(&record.instance.as_ref()?.id)));
     let host =
@@ -46,9 +47,10 @@ impl Run<'_> {
             settled => settled?,
         }
         if let Some(record) = &self.recorded {
-            self.context.check_master(record.master.as_ref())?;
             self.journal.record = record.clone();
         }
+        self.journal.record.master.take_if(|_| options.no_revoke);
+        self.context.check_master(self.journal.record.master.as_ref())?;
         let chosen = self.chosen_instance().await?;
         let destroy = chosen.is_some() || (self.journal.record.created && !options.keep_machine);
         self.journal.record.instance = chosen.or(self.journal.record.instance.take());
@@ -66,6 +68,7 @@ impl Run<'_> {
             self.mention_spared_machine().await;
             return Ok(Outcome::Unchanged);
         }
+        self.check_dependants(destroy)?;
         self.report.changes = describe_removal(self.context, self.plan, self.recorded.as_ref());
         self.report.fingerprint = keys.accepted.as_ref().map(|key| key.fingerprint());
         if options.dry_run {
@@ -75,6 +78,30 @@ impl Run<'_> {
         self.journal.proved = true;
         self.will(Step::Remove { purge: options.purge, destroy, key: keys.accepted.clone() })?;
         self.carry_out_removal(options.purge, destroy, keys.accepted).await.map(|()| Outcome::Destroyed)
+    }
+
+    /// Other records that are about this machine, or about the master on it.
+    fn check_dependants(&self, destroy: bool) -> Result<()> {
+        let (own, mut others) = (&self.journal.record, self.context.store.records()?);
+        others.retain(|record| record.id != own.id);
+        let machine =
+            |record: &Record| record.login.as_ref().map(|login| (login.host.clone(), login.host_keys.machine.clone()));
+        if let Some(other) =
+            others.iter().find(|other| destroy && own.login.is_some() && machine(other) == machine(own))
+        {
+            return Err(Error::new(Code::MachineTaken, format!("its machine is now on record as {}", other.id))
+                .hint("add --keep-machine to revoke only this id"));
+        }
+        let is_its_minion =
+            |other: &&Record| other.master.as_ref().is_some_and(|master| master.starts_with(&format!("{}:", own.id)));
+        let minions = Vec::from_iter(others.iter().filter(is_its_minion).map(|other| other.id.as_str()));
+        if own.runs_master && (destroy || own.master.is_none()) && !minions.is_empty() {
+            self.events.warn(format!(
+                "it is the master of {}; without it, -d needs --no-revoke for those",
+                minions.join(", ")
+            ));
+        }
+        Ok(())
     }
 
     /// Each part is safe to repeat, so this also finishes a removal that was killed.
@@ -173,19 +200,26 @@ impl Run<'_> {
         master.rotate().await
     }
 
-    async fn uninstall(&mut self, purge: bool) -> Result<()> {
-        let record = self.journal.record.clone();
+    /// `None` if there is no machine to visit.
+    async fn target_of_removal(&mut self, record: &Record) -> Result<Option<Target>> {
         self.recorded = Some(record.clone()).filter(|record| record.login.is_some());
+        // The flags of a later command may be about another machine.
+        if self.is_replay {
+            return self.context.recorded_target(self.plan, record).await;
+        }
         if self.recorded.is_none() && self.plan.host.is_none() {
             self.events
                 .note("there is no record of its machine; to take the minion off it too, run this again with --host");
-            return Ok(());
+            return Ok(None);
         }
-        let Some(target) = self.locate().await? else { return Ok(()) };
-        if record.instance.is_some() && record.instance != self.journal.record.instance {
-            // Ours has gone, and another has taken its name.
-            return Ok(());
-        }
+        let target = self.locate().await?;
+        // Ours may have gone, and another taken its name.
+        Ok(target.filter(|_| record.instance.is_none() || record.instance == self.journal.record.instance))
+    }
+
+    async fn uninstall(&mut self, purge: bool) -> Result<()> {
+        let record = self.journal.record.clone();
+        let Some(target) = self.target_of_removal(&record).await? else { return Ok(()) };
         self.connect(&target).await?;
         let facts = self.probe().await?;
 
@@ -203,9 +237,4 @@ impl Run<'_> {
         // It may have asked to be let in again before it was stopped.
         master.swap_keys(id, &Keys::default(), &[None]).await.map(drop)
     }
-}
-
-/// Whether the machine that we knew is no longer at its address.
-fn is_gone(error: &Error) -> bool {
-    [Code::Unreachable, Code::HostKeyChanged, Code::MachineTaken].contains(&error.code)
 }

@@ -5,12 +5,13 @@ use serde_json::{Value, json};
 use super::context::Context;
 use super::report::Report;
 use super::run::Run;
+use super::standing::is_gone;
 use crate::bootstrap::{Machine, Settlement};
 use crate::config::Plan;
 use crate::error::{Code, Error, Result};
 use crate::journal::{Record, Step};
-use crate::model::{Attempt, Keys, Outcome, PublicPem, Stage};
-use crate::ssh::Connection;
+use crate::model::{Attempt, Destination, Keys, Outcome, PublicPem, Stage};
+use crate::ssh::{Connection, Target};
 
 /// What an undo could not do.
 #[derive(Default)]
@@ -71,7 +72,18 @@ impl Run<'_> {
             machine.close().await;
         }
         self.recorded = self.context.store.record(&self.plan.id)?;
-        let remains = settled?;
+        let remains = match settled {
+            Err(error) if is_gone(&error) && self.context.options.replace => {
+                self.events.warn(format!("giving that run up: {error}"));
+                return self.context.store.remove_journal(&self.plan.id);
+            }
+            Err(error) if is_gone(&error) => {
+                return Err(error.hint(
+                    "if the machine has moved, give its address with --host; if it has gone, use --replace or -d",
+                ));
+            }
+            settled => settled?,
+        };
         if let Some(error) = &remains.machine {
             self.events.warn(format!("its changes to the machine are not undone yet: {error}"));
         }
@@ -79,6 +91,7 @@ impl Run<'_> {
     }
 
     async fn settle(&mut self) -> Result<Remains> {
+        self.is_replay = true;
         self.context.check_master(self.journal.record.master.as_ref())?;
         match self.journal.steps.first().cloned() {
             Some(Step::Remove { purge, destroy, key }) => {
@@ -235,7 +248,19 @@ impl Run<'_> {
             }
         }
         let Some(target) = self.context.recorded_target(self.plan, &self.journal.record).await? else { return Ok(()) };
-        let connection = Connection::open(&target, &self.context.credentials, &self.events).await?;
+        let open = async |target: Target| Connection::open(&target, &self.context.credentials, &self.events).await;
+        let connection = match (open(target.clone()).await, &self.plan.host) {
+            // It may have moved. Its host key still tells it from any other.
+            (Err(error), Some(new)) if is_gone(&error) && new.host != target.destination.host => {
+                let destination = Destination {
+                    host: new.host.clone(),
+                    port: new.port.or(target.destination.port),
+                    ..target.destination.clone()
+                };
+                open(Target { destination, ..target }).await.or(Err(error))?
+            }
+            (opened, _) => opened?,
+        };
         self.machine.insert(Machine::new(connection)).settle(&self.journal.run, how).await
     }
 }

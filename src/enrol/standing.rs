@@ -55,6 +55,11 @@ pub fn other_identity(id: &MinionId, machine: &Identity, keys: &Keys, master: &M
     its_id.filter(|its_id| *its_id != id.as_str()).map(|its_id| format!("the minion `{its_id}`"))
 }
 
+/// Whether the machine that we knew is no longer at its address.
+pub fn is_gone(error: &Error) -> bool {
+    [Code::Unreachable, Code::HostKeyChanged, Code::MachineTaken].contains(&error.code)
+}
+
 pub fn id_taken(why: &str) -> Error {
     Error::new(Code::IdTaken, why)
         .hint("choose another id, or add --replace to revoke the old key and give the id to this machine")

@@ -16,7 +16,12 @@ pub fn target(plan: &Plan, access: Access, recorded: Option<&Login>, just_create
     let from_provider = access.destination.is_some();
     let mut destination = plan.host.clone().unwrap_or_else(|| match (access.destination, recorded) {
         (Some(given), _) => {
-            Destination { user: settings.user.clone().or(given.user), port: settings.port.or(given.port), ..given }
+            // A forwarded port changes from one boot to the next.
+            let own_port = recorded
+                .filter(|login| login.host == given.host && access.host_key != Vouch::Local)
+                .map(|login| login.port);
+            let user = settings.user.clone().or(recorded.map(|login| login.user.clone())).or(given.user);
+            Destination { user, port: settings.port.or(own_port).or(given.port), ..given }
         }
         (None, Some(login)) => Destination { user: None, host: login.host.clone(), port: None },
         (None, None) => Destination { user: None, host: plan.id.to_string(), port: None },

@@ -111,6 +111,9 @@ impl Change<'_> {
         let Context { store, events, .. } = &**self.context;
         let Some(MasterChange { master, kind }) = store.master_change()? else { return Ok(false) };
         self.context.check_master(Some(&master))?;
+        if kind == (ChangeKind::Sign { minions: Vec::new(), switched: false }) {
+            return store.set_master_change(None).map(|()| false);
+        }
         events.note("taking back the change to the master");
         let control = self.control().await?;
         let mut reports = Vec::new();

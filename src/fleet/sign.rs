@@ -27,7 +27,12 @@ async fn forward(change: &Change<'_>) -> Result<Outcome> {
     let control = change.control().await?;
     control.check_can_restart().await?;
     control.check_can_configure().await?;
-    let minions = survey(change, master.accepted_ids().await?).await?;
+    if !context.options.dry_run {
+        // Keeps other runs from enrolling a pinned minion meanwhile.
+        change.will(ChangeKind::Sign { minions: Vec::new(), switched: false })?;
+    }
+    let accepted = master.accepted_ids().await?;
+    let minions = survey(change, accepted.clone()).await?;
     if context.options.dry_run {
         context.events.note(format!("would restart the master with signing on, and switch {} minions", minions.len()));
         return Ok(Outcome::Planned);
@@ -38,6 +43,9 @@ async fn forward(change: &Change<'_>) -> Result<Outcome> {
     let mut staged = change.each(context, Task::Visit(Errand::StageSigningKey(key.clone())), &minions).await?;
     staged.retain(|report| report.error.is_some());
     change.conclude(staged, "could not be given the signing key")?;
+    if let Some(late) = master.accepted_ids().await?.iter().find(|id| !accepted.contains(id)) {
+        return Err(Error::new(Code::Busy, format!("{late} was accepted meanwhile")).hint("run this again"));
+    }
 
     change.will(ChangeKind::Sign { minions: minions.clone(), switched: true })?;
     control.set_signing(true).await?;

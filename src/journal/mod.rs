@@ -100,6 +100,11 @@ impl Store {
         durable::lock(&self.folder.join("locks/.providers").join(name), waiting).await
     }
 
+    /// Only for a name that is never used again.
+    pub fn remove_provider_lock(&self, name: &str) -> Result<()> {
+        durable::remove(&self.folder.join("locks/.providers").join(name))
+    }
+
     pub fn record(&self, id: &MinionId) -> Result<Option<Record>> {
         durable::read_json(&self.path("machines", id), RECORD_FORMAT)
     }

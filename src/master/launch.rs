@@ -73,7 +73,7 @@ pub async fn shell(
     shell.evaluate(script).await?;
     let (output, input) = shell.into_streams();
     let lines = stream::unfold((output, connection), |(mut output, connection)| async move {
-        output.line(None).await.map(|line| (line, (output, connection)))
+        output.line(&[]).await.map(|line| (line, (output, connection)))
     });
     Ok(Pipes { input, lines: lines.boxed(), host })
 }

@@ -114,7 +114,7 @@ impl Providers {
             Driver::Vagrant(settings) => Arc::new(vagrant::Vagrant::new(settings.clone(), store, events)?),
             Driver::Plugin(settings) => {
                 let token = secrets.resolve_optional("token", settings.token.as_ref()).await?;
-                Arc::new(plugin::Plugin { settings: settings.clone(), token, events })
+                Arc::new(plugin::Plugin { settings: settings.clone(), token, store, events })
             }
         })
     }

@@ -1,5 +1,6 @@
 //! A provider in another program. docs/plugin.md gives the protocol: one JSON request, one JSON reply.
 
+use std::fs::File;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -17,6 +18,7 @@ use super::{Access, Draft, Provider, Vouch, process};
 use crate::config::PluginSettings;
 use crate::error::{Code, Error, Result};
 use crate::event::Events;
+use crate::journal::Store;
 use crate::model::{Attempt, Destination, Instance};
 use crate::ssh::HostKey;
 
@@ -25,6 +27,7 @@ const PROTOCOL: u64 = 1;
 pub struct Plugin {
     pub settings: PluginSettings,
     pub token: Option<SecretString>,
+    pub store: Store,
     pub events: Events,
 }
 
@@ -46,7 +49,12 @@ struct Address {
 }
 
 impl Plugin {
-    async fn ask<T: DeserializeOwned>(&self, verb: &str, mut request: Value) -> Result<T> {
+    async fn ask<T: DeserializeOwned>(&self, verb: &str, request: Value) -> Result<T> {
+        self.ask_holding(None, verb, request).await
+    }
+
+    /// The plugin keeps `lock` for as long as it runs, even if we are killed.
+    async fn ask_holding<T: DeserializeOwned>(&self, lock: Option<File>, verb: &str, mut request: Value) -> Result<T> {
         let PluginSettings { program, arguments, folder, options, timeout, .. } = &self.settings;
         let fail =
             |code, what: String| Error::new(code, format!("the plugin {}, asked to {verb}, {what}", program.display()));
@@ -59,7 +67,7 @@ impl Plugin {
 
         let mut command = Command::new(program);
         command.args(arguments).current_dir(folder).stdin(Stdio::piped());
-        let ran = process::run(command, Zeroizing::new(format!("{request}\n").into()), *timeout).await;
+        let ran = process::run(command, Zeroizing::new(format!("{request}\n").into()), lock, *timeout).await;
         let ran = ran.map_err(|error| match error.kind() {
             ErrorKind::TimedOut => {
                 fail(Code::TimedOut, format!("did not finish in {}", humantime::format_duration(*timeout)))
@@ -118,11 +126,19 @@ impl Provider for Plugin {
     }
 
     async fn create(&self, name: &str, attempt: &Attempt) -> Result<Instance> {
-        self.ask("create", json!({"name": name, "attempt": attempt.token})).await
+        let lock = self.store.provider_lock(&attempt.token, || {}).await?.share()?;
+        let instance = self.ask_holding(Some(lock), "create", json!({"name": name, "attempt": attempt.token})).await?;
+        self.store.remove_provider_lock(&attempt.token).map(|()| instance)
     }
 
     async fn abandon(&self, name: &str, attempt: &Attempt) -> Result<()> {
-        self.ask::<IgnoredAny>("abandon", json!({"name": name, "attempt": attempt.token})).await.map(drop)
+        let waiting = || self.events.note("waiting for the plugin to end its `create`");
+        let ended =
+            tokio::time::timeout(self.settings.timeout, self.store.provider_lock(&attempt.token, waiting)).await;
+        // After that long, the holder is some daemon that the plugin started.
+        ended.ok().transpose()?;
+        self.ask::<IgnoredAny>("abandon", json!({"name": name, "attempt": attempt.token})).await?;
+        self.store.remove_provider_lock(&attempt.token)
     }
 
     async fn reach(&self, instance: &Instance) -> Result<Option<Access>> {
@@ -145,16 +161,40 @@ impl Provider for Plugin {
 mod tests {
     use super::*;
 
-    async fn failure(script: &str) -> Error {
+    fn plugin(script: &str, folder: &std::path::Path) -> Plugin {
         let settings = PluginSettings {
             program: "sh".into(),
             arguments: vec!["-c".into(), script.into()],
-            folder: "/".into(),
+            folder: folder.into(),
             options: Default::default(),
             token: None,
-            timeout: Duration::from_secs(if script.contains("sleep") { 1 } else { 60 }),
+            timeout: Duration::from_secs(if script.contains("sleep 600") { 1 } else { 60 }),
         };
-        Plugin { settings, token: Some("hunter2".into()), events: Events::discarded() }.find("web").await.unwrap_err()
+        Plugin { settings, token: Some("hunter2".into()), store: Store::new(folder), events: Events::discarded() }
+    }
+
+    async fn failure(script: &str) -> Error {
+        plugin(script, "/".as_ref()).find("web").await.unwrap_err()
+    }
+
+    #[tokio::test]
+    async fn abandon_waits_for_a_create_that_was_given_up() {
+        let script = r#"trap '' INT
+            if grep -q '"create"'; then touch began; sleep 1; touch machine; else rm machine; fi &&
+            echo '{"protocol": 1, "result": null}'"#;
+        let folder = tempfile::tempdir().unwrap();
+        let (plugin, attempt) = (plugin(script, folder.path()), Attempt::new(Value::Null));
+        let began = async {
+            while !folder.path().join("began").exists() {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        tokio::select! {
+            () = began => {}
+            _ = plugin.create("web", &attempt) => {}
+        }
+        plugin.abandon("web", &attempt).await.unwrap();
+        assert!(!folder.path().join("machine").exists());
     }
 
     #[tokio::test]

@@ -23,9 +23,15 @@ pub struct Finished {
 }
 
 /// The error is `TimedOut` after `limit`. If the caller gives up, the program is interrupted.
-pub async fn run(mut command: Command, input: Zeroizing<Vec<u8>>, limit: Duration) -> io::Result<Finished> {
+/// `stdout` is an empty file to use for that, if the program is to keep its lock.
+pub async fn run(
+    mut command: Command,
+    input: Zeroizing<Vec<u8>>,
+    stdout: Option<File>,
+    limit: Duration,
+) -> io::Result<Finished> {
     // Files, since a pipe stays open as long as any daemon that the program starts.
-    let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
+    let (stdout, stderr) = (stdout.map_or_else(tempfile::tempfile, Ok)?, tempfile::tempfile()?);
     // Its own process group, so that we decide what Ctrl-C means for it.
     let mut child = command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0).spawn()?;
     drop(command);

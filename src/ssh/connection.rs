@@ -103,11 +103,10 @@ impl Connection {
                 pin: target.settings.host_key.as_ref().filter(|_| !is_jump),
                 recorded: if is_jump { target.known.jumps.get(&hop.known_as) } else { target.known.machine.as_ref() },
                 successor: target.known.successor.as_ref().filter(|_| !is_jump),
+                // known_hosts is the only way to renew a jump host's key, so there it outranks the record.
                 moved: is_jump || target.moved,
                 accept_new: target.settings.accept_new_host_key,
             };
-            // known_hosts is the only way to renew a jump host's key, so there it outranks the record.
-            let policy = Policy { moved: policy.moved && !(is_jump && policy.entries.is_empty()), ..policy };
             let mut link = connection.verified_link(&policy, events).await?;
             events.debug(format!(
                 "logging in to {}@{}, host key {}",

@@ -11,8 +11,8 @@ use super::shell::{LOOP, RootShell, quote};
 use crate::error::{Code, Error, Result};
 
 const SCRIPT: &str = include_str!("../../bootstrap/become-root.sh");
-/// How doas ends its prompt, and how the script has sudo end its own.
-const PROMPT: &str = ") password: ";
+/// How doas ends its prompt and the script has sudo end its own; and what sudo-rs puts after that.
+const PROMPTS: [&str; 2] = [") password: ", "] Password: "];
 
 /// A terminal that passes every byte unchanged.
 const RAW: [(Pty, u32); 9] = [
@@ -80,19 +80,19 @@ impl Connection {
         let mut reply = Reply::default();
         let mut sent: Option<SecretString> = None;
         loop {
-            let line = timeout(self.idle_timeout, shell.output.line(Some(PROMPT))).await.map_err(|_| {
+            let line = timeout(self.idle_timeout, shell.output.line(&PROMPTS)).await.map_err(|_| {
                 Error::new(Code::TimedOut, "the login shell did not answer")
                     .hint("check that its start-up files ask no question")
                     .log(reply.noise())
             })?;
             match line {
                 None => return Ok(Attempt::Ended(reply)),
-                Some(line) if line.ends_with(PROMPT) && sent.is_none() => {
+                Some(line) if is_prompt(&line) && sent.is_none() => {
                     let password = self.sudo_password(tool).await?;
                     shell.send(Zeroizing::new(format!("{}\n", password.expose_secret())).as_bytes()).await?;
                     sent = Some(password);
                 }
-                Some(line) if sent.is_some() && (line.ends_with(PROMPT) || line.contains("Authentication failed")) => {
+                Some(line) if sent.is_some() && (is_prompt(&line) || line.contains("Authentication failed")) => {
                     shell.close().await;
                     return Err(Error::new(Code::NoRoot, format!("{tool} refused the password of {}", self.user))
                         .hint("correct ssh.sudo_password"));
@@ -126,6 +126,10 @@ impl Connection {
                 .hint("set ssh.sudo_password to one line")
         })
     }
+}
+
+fn is_prompt(line: &str) -> bool {
+    PROMPTS.iter().any(|prompt| line.ends_with(prompt))
 }
 
 fn no_shell(reply: &Reply) -> Error {

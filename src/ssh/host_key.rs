@@ -84,7 +84,8 @@ pub struct Policy<'a> {
 impl Policy<'_> {
     /// Key types that we could recognise, to be asked for first.
     pub fn known_algorithms(&self) -> Vec<Algorithm> {
-        let listed = self.marked(Marker::HostKey).map(|entry| entry.key.algorithm());
+        let listed =
+            self.marked(Marker::HostKey).chain(self.marked(Marker::KeyOfPort22)).map(|entry| entry.key.algorithm());
         self.recorded.map(HostKey::algorithm).into_iter().chain(listed).collect()
     }
 
@@ -140,12 +141,14 @@ impl Policy<'_> {
             _ => {}
         }
         let certified = shown.certificate.as_ref().is_some_and(|certificate| self.certifies(certificate));
-        if certified || self.marked(Marker::HostKey).any(|entry| shown.key.is(&entry.key)) {
+        let mut listed = self.marked(Marker::HostKey).chain(self.marked(Marker::KeyOfPort22));
+        if certified || listed.any(|entry| shown.key.is(&entry.key)) {
             return Ok(true);
         }
-        match self.marked(Marker::HostKey).next() {
-            Some(entry) => Err(self.changed(shown, &format!("{} has another", entry.place))),
-            None => Ok(false),
+        match (self.marked(Marker::HostKey).next(), self.recorded.filter(|_| self.is_jump)) {
+            (Some(entry), _) => Err(self.changed(shown, &format!("{} has another", entry.place))),
+            (None, Some(recorded)) => Err(self.changed(shown, &format!("our record has {}", recorded.fingerprint()))),
+            (None, None) => Ok(false),
         }
     }
 

@@ -13,6 +13,8 @@ use crate::error::{Code, OrFail, Result};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Marker {
     HostKey,
+    /// For a host on another port. As in OpenSSH, it can vouch for a key, but not contradict one.
+    KeyOfPort22,
     Authority,
     Revoked,
 }
@@ -27,6 +29,18 @@ pub struct Entry {
 
 /// The entries that apply to `name`, which is `host` or `[host]:port` in lower case.
 pub async fn lookup(files: &[PathBuf], name: &str) -> Result<Vec<Entry>> {
+    let mut entries = read(files, name).await?;
+    let host = name.strip_prefix('[').and_then(|rest| rest.split_once("]:")).map(|(host, _)| host);
+    if let Some(host) = host.filter(|_| entries.iter().all(|entry| entry.marker != Marker::HostKey)) {
+        entries.extend(read(files, host).await?.into_iter().map(|entry| match entry.marker {
+            Marker::HostKey => Entry { marker: Marker::KeyOfPort22, ..entry },
+            _ => entry,
+        }));
+    }
+    Ok(entries)
+}
+
+async fn read(files: &[PathBuf], name: &str) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     for file in files {
         // An unreadable file is an error, since it may hold a revocation.

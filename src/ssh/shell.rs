@@ -69,11 +69,11 @@ pub struct Output {
 }
 
 impl Output {
-    /// The next line, or an unfinished one that ends with `prompt`. `None` when the channel has closed.
-    pub async fn line(&mut self, prompt: Option<&str>) -> Option<String> {
+    /// The next line, or an unfinished one that ends with a prompt. `None` when the channel has closed.
+    pub async fn line(&mut self, prompts: &[&str]) -> Option<String> {
         loop {
             let whole = self.pending.len() > LONGEST_LINE
-                || prompt.is_some_and(|prompt| self.pending.ends_with(prompt.as_bytes()));
+                || prompts.iter().any(|prompt| self.pending.ends_with(prompt.as_bytes()));
             let end = self.pending.iter().position(|byte| *byte == b'\n').map(|at| at + 1);
             if let Some(end) = end.or(whole.then_some(self.pending.len())) {
                 let line: Vec<u8> = self.pending.drain(..end).collect();
@@ -94,7 +94,7 @@ impl Output {
     async fn collect(&mut self, reply: &mut Reply) -> Result<bool> {
         let mut kept = 0;
         loop {
-            let line = self.line(None).await.ok_or_else(|| lost().log(reply.noise()))?;
+            let line = self.line(&[]).await.ok_or_else(|| lost().log(reply.noise()))?;
             match split_answer(&line) {
                 Some(("send", _)) => return Ok(false),
                 Some(("end", status)) => {

@@ -1,5 +1,6 @@
 //! An encrypted session with one hop, up to but not including the login.
 
+use std::io::IsTerminal;
 use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -16,6 +17,7 @@ use super::route::Hop;
 use crate::error::{Code, Error, OrFail, Result, causes};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(12);
+const ASKING_PROXY_TIMEOUT: Duration = Duration::from_secs(120);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub type Session = Handle<KeyRecorder>;
@@ -89,7 +91,8 @@ pub async fn handshake(hop: &Hop, via: Option<&Session>, config: client::Config)
         let presented = shown.get().cloned().ok_or_else(|| Error::new(Code::Ssh, "the server showed no host key"))?;
         Ok(Link { session, presented, _proxy: proxy })
     };
-    tokio::time::timeout(HANDSHAKE_TIMEOUT, shake)
+    let may_ask = hop.proxy_command.is_some() && std::io::stdin().is_terminal();
+    tokio::time::timeout(if may_ask { ASKING_PROXY_TIMEOUT } else { HANDSHAKE_TIMEOUT }, shake)
         .await
         .unwrap_or_else(|_| Err(unreachable(hop, "no SSH server answered")))
 }
@@ -101,13 +104,12 @@ async fn open_stream(hop: &Hop, via: Option<&Session>) -> Result<(Box<dyn Stream
         return Ok((Box::new(channel.into_stream()), None));
     }
     if let Some(command) = &hop.proxy_command {
-        // Its own process group, so that Ctrl-C leaves the way open for the undo.
+        // It may ask on the terminal, but Ctrl-C must leave the way open for the undo.
         let mut child = Command::new("sh")
-            .args(["-c", &format!("exec {command}")])
+            .args(["-c", &format!("trap '' INT TERM; exec {command}")])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::null())
-            .process_group(0)
             .kill_on_drop(true)
             .spawn()
             .or_fail(Code::Ssh, || "can't start the ProxyCommand")?;

@@ -20,6 +20,8 @@ use crate::model::{Attempt, Instance};
 use crate::ssh::HostKey;
 
 const MOST_REQUESTS: u32 = 4;
+/// A key that was just added to the account may not be known everywhere yet.
+const NEW_KEY_LAG: Duration = Duration::from_secs(30);
 /// After this long, whatever an attempt made has shown up, with its tag.
 const SETTLED_AFTER: Duration = Duration::from_secs(900);
 
@@ -30,6 +32,8 @@ pub struct Progress {
     unanswered: Option<Instant>,
     droplet: Option<u64>,
     failed_for_good: bool,
+    /// A request was lost, and its droplet never seen.
+    in_doubt: bool,
 }
 
 #[derive(Deserialize)]
@@ -70,7 +74,7 @@ impl DigitalOcean {
 
     /// The droplet's id, the id of its create action, and whether it was asked for more than once.
     async fn request_droplet(&self, name: &str, tag: &str, request: &Value) -> Result<(u64, Option<u64>, bool)> {
-        let mut requests = 0;
+        let (mut requests, began) = (0, Instant::now());
         loop {
             requests += 1;
             self.progress(|progress| progress.unanswered = Some(Instant::now()));
@@ -78,6 +82,11 @@ impl DigitalOcean {
             let (found, lost) = match reply {
                 Reply::Refused(_, error) => {
                     self.progress(|progress| progress.unanswered = None);
+                    if error.message.contains("invalid key identifiers") && began.elapsed() < NEW_KEY_LAG {
+                        requests -= 1;
+                        sleep(self.settings.poll_interval).await;
+                        continue;
+                    }
                     return Err(error);
                 }
                 Reply::Done(reply) => (
@@ -94,14 +103,15 @@ impl DigitalOcean {
                 }
                 found => found,
             };
-            self.progress(|progress| (progress.unanswered, progress.droplet) = (None, found.map(|(id, _)| id)));
+            self.progress(|progress| {
+                (progress.unanswered, progress.droplet, progress.in_doubt) =
+                    (None, found.map(|(id, _)| id), found.is_none());
+            });
             match found {
                 Some((id, action)) => return Ok((id, action, requests > 1)),
                 None if requests < MOST_REQUESTS => {}
                 None => {
-                    return Err(
-                        lost.hint(format!("try again; should a droplet turn up after all, it has the tag {tag}"))
-                    );
+                    return Err(lost);
                 }
             }
         }
@@ -180,7 +190,9 @@ impl DigitalOcean {
 
         // With no progress, the attempt was a killed process's, which may have sent its request just now.
         let (mut doomed, mut expected_since) = (Vec::new(), (!is_old).then(Instant::now));
-        if let Some(Progress { unanswered, droplet, failed_for_good }) = progress {
+        let in_doubt =
+            progress.as_ref().is_some_and(|own| own.droplet.is_none() && (own.in_doubt || own.unanswered.is_some()));
+        if let Some(Progress { unanswered, droplet, failed_for_good, .. }) = progress {
             expected_since = unanswered;
             if let Some(id) = droplet {
                 let was_known = self.delete_with_records(id, &notes.dns).await.map_err(still_billed(id))?;
@@ -193,6 +205,11 @@ impl DigitalOcean {
         }
         if doomed.is_empty() {
             doomed = self.tagged(&tag).await?;
+        }
+        if doomed.is_empty() && in_doubt {
+            let message =
+                format!("perhaps a droplet with the tag {tag}: its request was lost, and it has not shown up");
+            return Err(Error::new(Code::ProviderUnavailable, message));
         }
         for Droplet { id, .. } in doomed {
             self.delete_with_records(id, &notes.dns).await.map_err(still_billed(id))?;

@@ -57,9 +57,12 @@ impl DigitalOcean {
     }
 
     pub(super) async fn droplets(&self, filter: &[(&str, &str)]) -> Result<Vec<Droplet>> {
+        let mut droplets: Vec<Droplet> = self.api.list(&["droplets"], filter, "droplets").await?;
         // Those with a GPU are listed apart, and with no filter.
-        let query = if self.settings.size.starts_with("gpu-") { &[("type", "gpus")] } else { filter };
-        self.api.list(&["droplets"], query, "droplets").await
+        droplets.extend(self.api.list(&["droplets"], &[("type", "gpus")], "droplets").await?);
+        droplets.sort_by_key(|droplet| droplet.id);
+        droplets.dedup_by_key(|droplet| droplet.id);
+        Ok(droplets)
     }
 
     pub(super) async fn named(&self, name: &str) -> Result<Vec<Droplet>> {

@@ -46,7 +46,9 @@ impl DigitalOcean {
     async fn upload(&self, key: &PublicKey, label: &str) -> Result<Value> {
         let fingerprint = fingerprint(key);
         let request = json!({"name": label, "public_key": key.to_string()});
-        if let Err(error) = self.api.post(&["account", "keys"], &request).await {
+        if let Err(error) = self.api.post(&["account", "keys"], &request).await
+            && !error.message.contains("already in use")
+        {
             // It is refused if it is there already, as after a lost reply.
             self.api.get::<Value>(&["account", "keys", &fingerprint], "ssh_key").await?.ok_or(error)?;
         }

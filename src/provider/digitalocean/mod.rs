@@ -161,10 +161,16 @@ impl Provider for DigitalOcean {
         if !existed {
             self.check_account(&notes, &tag_of(attempt)).await?;
         }
-        if let Some(dns) = &notes.dns {
-            dns.withdraw(&self.api).await?;
+        // The droplet has gone, so nothing from here on may keep its key from being revoked.
+        if let Some(dns) = &notes.dns
+            && let Err(error) = dns.withdraw(&self.api).await
+        {
+            self.events.warn(format!("its DNS record, {}, may be left: {error}", dns.full_name()));
         }
-        self.delete_tagged(&tag_of(attempt), instance.id.parse().ok().filter(|_| existed)).await?;
+        if let Err(error) = self.delete_tagged(&tag_of(attempt), instance.id.parse().ok().filter(|_| existed)).await {
+            self.events.warn(format!("check that no other droplet has the tag {}: {error}", tag_of(attempt)));
+            return self.discard_login_key(attempt).await;
+        }
         self.discard_marks(attempt).await
     }
 

@@ -20,7 +20,7 @@ impl Vagrant {
         let (verb, limit, began) = (words[0], self.settings.up_timeout, Instant::now());
         loop {
             self.events.debug(format!("vagrant {}", words.join(" ")));
-            let ran = process::run(self.command(words, turn)?, Default::default(), limit).await;
+            let ran = process::run(self.command(words, turn)?, Default::default(), None, limit).await;
             let ran = ran.map_err(|error| match error.kind() {
                 ErrorKind::TimedOut => Error::new(
                     Code::TimedOut,
@@ -38,6 +38,8 @@ impl Vagrant {
                 output::lines(&ran.stdout).find(|line| line.kind == "error-exit").map_or(Vec::new(), |line| line.data);
             let class = exit.first().and_then(|class| class.rsplit("::").next()).unwrap_or_default();
             let code = match class {
+                // Somebody else is making it, and a later `up` would pass that machine off as ours.
+                "MachineActionLockedError" if verb == "up" => Code::ProviderRefused,
                 _ if LOCK_ERRORS.contains(&class) && began.elapsed() < limit => {
                     self.events.debug("somebody else is running vagrant on this machine");
                     tokio::time::sleep(Duration::from_millis(rand::random_range(1000..4000))).await;

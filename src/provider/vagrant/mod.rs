@@ -196,7 +196,10 @@ impl Provider for Vagrant {
             self.settings.provider.iter().map(|provider| format!("--provider={provider}")).collect::<Vec<_>>();
         let words =
             ["up", &held.target, "--no-install-provider"].into_iter().chain(provider.iter().map(String::as_str));
-        self.vagrant(&Vec::from_iter(words), Some(&held.turn)).await?;
+        match self.vagrant(&Vec::from_iter(words), Some(&held.turn)).await {
+            Err(error) if error.code == Code::ProviderRefused => return durable::remove(&mark).and(Err(error)),
+            result => result?,
+        };
         held.state = "running".into();
         self.instance(name, &held)
             .ok_or_else(|| Error::new(Code::Provider, "`vagrant up` made no machine").hint("check the Vagrantfile"))

@@ -93,6 +93,12 @@ lab_tests! {
         admin.run(&enrol).fails(75, "provider_unavailable").says("failed to create");
         ocean.assert_empty(&admin);
 
+        ocean.sabotage(|request| (request == "POST droplets").then_some(Fault::FailBefore));
+        admin.run(&format!("{enrol} --set lost_reply_timeout=1s")).exits(75).says("perhaps a droplet with the tag");
+        admin.run("recover").is("updated");
+        ocean.assert_empty(&admin);
+        ocean.sabotage(|_| None);
+
         ocean.state().account.boot = Boot::Never;
         admin.run(&format!("{enrol} --set wait_for_ip_timeout=2s")).fails(75, "timed_out");
         ocean.assert_empty(&admin);
@@ -140,6 +146,20 @@ lab_tests! {
         assert_eq!((ocean.count("POST"), ocean.count("DELETE")), (0, 0));
         admin.run(&format!("-d -y {enrol} --set provider=alias")).is("destroyed");
         assert_eq!(ocean.count("DELETE"), 1);
+    }
+
+    fn a_droplet_is_spared_under_a_new_id_and_can_go_without_its_master() {
+        let (ocean, admin, name) = account(Boot::Light, "");
+        admin.run(&format!("-p cloud {name}")).is("enrolled");
+        let login = admin.record(&name)["login"].take();
+        let way = format!("--host {} -i {}", login["host"].as_str().unwrap(), login["keys"][0].as_str().unwrap());
+        admin.run(&format!("-p saltify {name}b {way} --takeover --accept-new-host-key")).is("enrolled").says("former id stays accepted");
+        admin.run(&format!("-d -y {name}")).fails(3, "machine_taken").says("--keep-machine");
+
+        let orphaned = admin.with("SALT_CONFIG_DIR", &admin.path("gone"));
+        orphaned.run(&format!("-d -y --no-revoke {name}b")).is("destroyed");
+        orphaned.run(&format!("-d -y --no-revoke {name}")).is("destroyed");
+        ocean.assert_empty(&admin);
     }
 
     fn one_refusal_among_three_is_a_failure() {

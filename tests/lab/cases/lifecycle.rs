@@ -79,6 +79,8 @@ lab_tests! {
         scene.enrol(changed).is("unchanged");
         host.sh("systemctl disable --now salt-minion");
         scene.enrol(changed).is("updated").says("start the minion");
+        scene.run("-d -y").is("destroyed");
+        assert_eq!(host.sh("cat /etc/salt/grains"), "theirs: kept");
     }
 
     fn a_second_run_follows_a_master_that_began_to_sign() {
@@ -147,6 +149,36 @@ lab_tests! {
         assert!(!std::fs::exists(&cached_data).unwrap() && scene.master.keys(scene.id()).is_empty());
         scene.run("-d -y").exits(0);
         assert_eq!(scene.admin.sh("find state -name '*.json'"), "");
+    }
+
+    fn a_running_clone_of_the_whole_disk_is_refused() {
+        let scene = Scene::enrolled();
+        let clone = Host::ready("");
+        sh(&format!("cp -a {} {} {}", scene.host.path("/etc/salt"), scene.host.path("/etc/ssh"), clone.path("/etc")));
+        clone.sh("systemctl restart ssh; systemd-run --unit salt-minion /opt/saltstack/salt/salt-minion");
+        eventually("the clone runs jobs", || obeys(&scene.master, &clone));
+        scene.unharmed_by(|| drop(scene.enrol(&format!("--host {}", clone.address)).fails(3, "id_taken")));
+    }
+
+    fn an_unfinished_removal_is_not_carried_out_on_the_ids_next_machine() {
+        let scene = Scene::enrolled();
+        scene.host.filter("tcp sport 22 drop");
+        scene.run("-d -y --purge").is("destroyed");
+        scene.host.unfilter();
+        let next = Host::ready("");
+        scene.enrol(&format!("--host {} --accept-new-host-key", next.address)).is("enrolled");
+        assert_eq!(next.logins(), 1);
+        assert!(!scene.host.test("[ -e /etc/salt/pki/minion ]"));
+    }
+
+    fn a_failed_adoption_restarts_a_minion_that_was_started_by_hand() {
+        let scene = Scene::ready("");
+        scene.host.enrol_by_hand(&scene.master, scene.id());
+        scene.host.sh("systemctl kill --signal=KILL salt-minion; systemctl disable --now salt-minion; rm /etc/systemd/system/salt-minion.service
+            systemctl daemon-reload; /opt/saltstack/salt/salt-minion -d </dev/null >/dev/null 2>&1");
+        scene.master.hears(scene.id());
+        scene.unharmed_by(|| drop(scene.admin.with_fault("fail:prove").run(&scene.enrolment("")).says("injected fault").never_says("left:")));
+        scene.master.hears(scene.id());
     }
 
     fn a_minion_that_something_else_enrolled_is_adopted_and_its_clone_refused() {

@@ -30,6 +30,11 @@ lab_tests! {
         assert!(login["user"] == "admin" && login["port"] == 2200);
         scene.run("-d -y").is("destroyed").never_says("left as it is");
 
+        admin.knows(host);
+        config("");
+        scene.try_login("-F config").is("planned");
+        admin.write(".ssh/known_hosts", "");
+
         config("StrictHostKeyChecking yes");
         admin.run_on_terminal(&scene.enrolment("-F config"), &[]).exits(3).never_says("[y/N]");
         config("StrictHostKeyChecking accept-new");
@@ -59,6 +64,8 @@ lab_tests! {
 
         inner.control("wipe");
         scene.run("rekey").fails(3, "host_key_changed").says("jump host");
+        admin.write(".ssh/known_hosts", &format!("@cert-authority * {}", read(format!("{LAB}/home/.ssh/id_ed25519.pub"))));
+        scene.run("rekey --accept-new-host-key").fails(3, "host_key_changed").says("our record has");
     }
 
     fn a_proxy_command_and_ipv6() {

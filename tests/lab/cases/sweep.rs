@@ -64,25 +64,27 @@ fn sweep(seed: u64, moments: usize) {
     let scene = Scene::new(Master::signing(VERSION, &[]), Host::bare());
     let Scene { host, admin, .. } = &scene;
     admin.set("ssh.idle_timeout = '6s'");
-    // A moment is a share of the time that the act takes when it is left alone.
-    let mut state = None;
-    let lengths: [Duration; 4] = ACTS.map(|act| {
-        let began = Instant::now();
-        admin.run(&command(&scene, act, &state)).exits(0);
-        let length = began.elapsed();
-        state = whole_state(&scene);
-        length
-    });
-
-    let mut random = StdRng::seed_from_u64(seed);
+    // A moment is a share of the time that the act last took when it was left alone.
+    let (mut random, mut lengths, mut state) = (StdRng::seed_from_u64(seed), [Duration::from_secs(600); 4], None);
     for moment in 0..moments {
         let (act, share, kill) = (ACTS[moment % 4], random.random_range(0.1..1.0), random.random_bool(0.5));
-        if state.is_some() == (act == Act::Enrol) {
-            admin.run(&command(&scene, if state.is_some() { Act::Destroy } else { Act::Enrol }, &state)).exits(0);
+        // A run that ends before its moment does not count.
+        let running = loop {
+            if state.is_some() == (act == Act::Enrol) {
+                admin.run(&command(&scene, if state.is_some() { Act::Destroy } else { Act::Enrol }, &state)).exits(0);
+                state = whole_state(&scene);
+            }
+            let (mut running, began) = (admin.start(&command(&scene, act, &state)), Instant::now());
+            while !running.has_ended() && began.elapsed() < lengths[moment % 4].mul_f64(share) {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            if !running.has_ended() {
+                break running;
+            }
+            lengths[moment % 4] = began.elapsed();
+            running.finish().exits(0);
             state = whole_state(&scene);
-        }
-        let running = admin.start(&command(&scene, act, &state));
-        std::thread::sleep(lengths[moment % 4].mul_f64(share));
+        };
         let ran = if kill {
             running.signal(Signal::KILL)
         } else {

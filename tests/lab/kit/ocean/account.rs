@@ -80,6 +80,7 @@ impl Account {
             ("GET", ["account", "keys"]) => page("ssh_keys", self.keys.clone(), query),
             ("POST", ["account", "keys"]) => self.add_key(body),
             (_, ["account", "keys", name]) => get_or_delete(method, "ssh_key", &mut self.keys, name),
+            ("GET", ["droplets"]) if query.contains_key("type") => page("droplets", Vec::new(), query),
             ("GET", ["droplets"]) => {
                 let has_name = |it: &Value| {
                     query.get("name").is_none_or(|name| it["name"].as_str().unwrap().eq_ignore_ascii_case(name))
