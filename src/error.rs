@@ -77,6 +77,8 @@ codes! {
     Provider "provider" Failed,
     ProviderRefused "provider_refused" Failed,
     Ambiguous "ambiguous" Refused,
+    CommandFailed "command_failed" Failed,
+    Skipped "skipped" Failed,
 }
 
 impl Serialize for Code {

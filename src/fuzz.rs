@@ -5,7 +5,7 @@ use std::path::Component;
 use std::str::FromStr;
 
 use crate::bootstrap::Facts;
-use crate::config::{Overrides, Settings};
+use crate::config::{Entry, Inventory, Overrides, Resolved, Settings};
 use crate::model::{Destination, HostKeyPin, Instance, MinionId, Sha256Digest, Version};
 use crate::provider::{read_plugin_reply, vagrant_output};
 use crate::ssh::{Reply, parse_hop, parse_known_hosts};
@@ -53,6 +53,22 @@ pub const TARGETS: &[Target] = &[
         settings,
         "[a]\nprovider = 'saltify'\nssh.port = 22\n[p]\nextends = 'a'\nwait = '5m'\ngrains.x = [1]\n"
     ),
+    text_target!(
+        "cloud_profiles",
+        cloud_profiles,
+        "a: &a {provider: saltify, ssh_port: 022}\np:\n  <<: *a\n  script_args: -P -A m stable 3006\n  grains: {x: [1:30, 1.5, no]}\n"
+    ),
+    text_target!(
+        "map",
+        |text| inventory(Inventory::Map, text),
+        "{% set l = [1] %}{% do l.append(2) %}saltify:\n- db\n{% for n in l %}- {{ 'w%02d' % n }}: {ssh_host: h, requires: db}\n{% endfor %}"
+    ),
+    text_target!(
+        "roster",
+        |text| inventory(Inventory::Roster, text),
+        "a: h\nb:\n  host: g\n  ssh_options: ['A=\"b c\"']\n"
+    ),
+    text_target!("hosts", |text| inventory(Inventory::Hosts, text), "a # b\nc=jo@d:22\n"),
     Target { name: "archive", check: archive, sample: sample_archive },
 ];
 
@@ -102,9 +118,13 @@ fn plugin(text: &str) {
 }
 
 fn plan(folder: &std::path::Path, profile: &str, overrides: &Overrides) {
-    let plan =
-        Settings::load(folder).and_then(|settings| settings.plan(profile, "web".parse().expect("an id"), overrides));
-    if let Ok(plan) = plan {
+    check_plan(folder, &Entry::new("web".parse().expect("an id"), Some(profile)), overrides);
+}
+
+fn check_plan(folder: &std::path::Path, entry: &Entry, overrides: &Overrides) {
+    let resolved = Settings::load(folder, folder).and_then(|settings| settings.resolve(entry, overrides));
+    if let Ok(plan) = resolved.and_then(Resolved::into_outline) {
+        assert!(is_plain(plan.id.as_str()) && plan.host.is_none_or(|host| is_plain(&host.host)));
         assert!(plan.key_bits >= 2048 && plan.minion.get("open_mode").is_none_or(|open| *open == false));
     }
 }
@@ -121,6 +141,26 @@ fn settings(text: &str) {
     std::fs::create_dir(folder.path().join("profiles")).expect("a new folder");
     std::fs::write(folder.path().join("profiles/p.toml"), text).expect("a new file");
     plan(folder.path(), "p", &Overrides::default());
+}
+
+fn cloud_profiles(text: &str) {
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    std::fs::write(folder.path().join("cloud.profiles"), without_includes(text)).expect("a new file");
+    plan(folder.path(), "p", &Overrides::default());
+}
+
+fn inventory(kind: fn(std::path::PathBuf) -> Inventory, text: &str) {
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    let path = folder.path().join("list");
+    std::fs::write(&path, without_includes(text)).expect("a new file");
+    for entry in kind(path).read(folder.path()).iter().flatten().take(5) {
+        check_plan(folder.path(), entry, &Overrides::default());
+    }
+}
+
+/// They would wander over the disk.
+fn without_includes(text: &str) -> String {
+    text.replace("include", "")
 }
 
 fn archive(bytes: &[u8]) {

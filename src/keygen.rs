@@ -1,13 +1,15 @@
 //! Key pairs. A minion's private key stays in memory until it is sent to the machine.
 
-use rsa::pkcs1::{EncodeRsaPrivateKey, LineEnding};
-use rsa::pkcs8::{DecodePublicKey, EncodePublicKey};
+use rsa::pkcs1::{DecodeRsaPrivateKey, EncodeRsaPrivateKey, LineEnding};
+use rsa::pkcs8::{DecodePrivateKey, DecodePublicKey, EncodePublicKey};
+use rsa::traits::PublicKeyParts;
 use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::keys::{PrivateKey, PublicKey};
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::model::PublicPem;
 
+#[derive(Clone)]
 pub struct KeyPair {
     /// PKCS#1, as Salt writes it.
     pub private: SecretString,
@@ -15,13 +17,31 @@ pub struct KeyPair {
     pub public: PublicPem,
 }
 
+impl KeyPair {
+    fn of(key: &rsa::PrivateKey) -> Self {
+        Self {
+            private: key.to_pkcs1_pem(LineEnding::LF).expect("a valid key encodes").as_str().into(),
+            public: key.to_public_key().to_public_key_pem(LineEnding::LF).expect("a valid key encodes").into(),
+        }
+    }
+
+    /// A pair that the user made. The error finishes the sentence "it …".
+    pub fn read(private: &SecretString, public: Option<&str>) -> Result<Self, &'static str> {
+        let pem = private.expose_secret().trim();
+        let key = rsa::PrivateKey::from_pkcs1_pem(pem).ok().or_else(|| rsa::PrivateKey::from_pkcs8_pem(pem).ok());
+        let key = key.filter(|key| key.size() * 8 >= 2048).ok_or("is not an RSA key of 2048 bits or more, in PEM")?;
+        if public
+            .is_some_and(|public| rsa::PublicKey::from_public_key_pem(public.trim()).ok() != Some(key.to_public_key()))
+        {
+            return Err("is not the other half of `pub_key`");
+        }
+        Ok(Self::of(&key))
+    }
+}
+
 pub async fn mint(bits: u16) -> KeyPair {
     let generate = move || {
-        let key = rsa::PrivateKey::new(&mut rand::rng(), bits.into()).expect("the settings allow only valid sizes");
-        KeyPair {
-            private: key.to_pkcs1_pem(LineEnding::LF).expect("a new key encodes").as_str().into(),
-            public: key.to_public_key().to_public_key_pem(LineEnding::LF).expect("a new key encodes").into(),
-        }
+        KeyPair::of(&rsa::PrivateKey::new(&mut rand::rng(), bits.into()).expect("the settings allow only valid sizes"))
     };
     tokio::task::spawn_blocking(generate).await.expect("key generation does not panic")
 }
@@ -48,10 +68,6 @@ pub fn mint_ssh_key() -> SshKeyPair {
 
 #[cfg(test)]
 mod tests {
-    use rsa::pkcs1::DecodeRsaPrivateKey;
-    use rsa::traits::PublicKeyParts;
-    use secrecy::ExposeSecret;
-
     use super::*;
 
     #[tokio::test]
@@ -60,5 +76,8 @@ mod tests {
         let private = rsa::PrivateKey::from_pkcs1_pem(pair.private.expose_secret()).unwrap();
         assert_eq!(private.to_public_key(), rsa::PublicKey::from_public_key_pem(pair.public.as_str()).unwrap());
         assert_eq!(private.size() * 8, 3072);
+
+        assert_eq!(KeyPair::read(&pair.private, Some(pair.public.as_str())).unwrap().public, pair.public);
+        assert!(KeyPair::read(&pair.private, Some(mint(2048).await.public.as_str())).is_err());
     }
 }

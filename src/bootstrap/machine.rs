@@ -21,7 +21,8 @@ static LIBRARY: LazyLock<String> = LazyLock::new(|| {
         "agent.sh",
         "minion.sh",
         "master.sh",
-        "host-key.sh"
+        "host-key.sh",
+        "actions.sh"
     ];
     format!("{shell}\nCHECKS={}", quote(scripts!["checks.py"]))
 });
@@ -72,7 +73,7 @@ impl Machine {
     }
 }
 
-fn succeeded(doing: &str, reply: Reply) -> Result<Reply> {
+pub(super) fn succeeded(doing: &str, reply: Reply) -> Result<Reply> {
     if reply.status == 0 {
         return Ok(reply);
     }

@@ -61,9 +61,15 @@ impl MinionConfig {
         options.extend(plan.minion.clone().into_iter().filter(|(name, _)| name != "id"));
         options.extend(VERIFYING.map(|name| (name.into(), signed.into())));
 
+        let mut grains = plan.grains.clone();
+        if plan.cloud_grains {
+            let made_by =
+                json!({"driver": plan.driver.name(), "provider": plan.qualified_provider(), "profile": plan.profile});
+            grains.insert("salt-cloud".into(), made_by);
+        }
         Ok(Self {
             drop_in: format!("{HEADER}{}", yaml::document(&options)),
-            grains: yaml::document(&plan.grains),
+            grains: yaml::document(&grains),
             trust: link.trust,
             anchor: link.anchor.clone(),
             masters: endpoints(&options)?,

@@ -229,9 +229,20 @@ impl Machine {
         self.call(doing, Call::new(function, &[run])).await.map(drop)
     }
 
+    pub async fn install_agent(&mut self) -> Result<()> {
+        self.call("put the agent in place", Call::new("install_agent", &[])).await.map(drop)
+    }
+
     pub async fn remove_minion(&mut self, purge: bool, events: &Events) -> Result<()> {
-        let reply =
-            self.call("remove the minion", Call::new("remove_minion", if purge { &["purge"] } else { &[] })).await?;
+        self.remove("remove the minion", Call::new("remove_minion", if purge { &["purge"] } else { &[] }), events).await
+    }
+
+    pub async fn remove_agent(&mut self, events: &Events) -> Result<()> {
+        self.remove("remove the agent", Call::new("purge_agent", &[]), events).await
+    }
+
+    async fn remove(&mut self, doing: &str, call: Call, events: &Events) -> Result<()> {
+        let reply = self.call(doing, call).await?;
         if let Some(why) = reply.get("kept") {
             events.note(format!("Salt stays on the machine, since {why}"));
         }

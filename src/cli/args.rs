@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::num::NonZeroU16;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
 
 use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand};
@@ -12,6 +12,7 @@ const EXAMPLES: &str = "\
 Examples:
   provision -p saltify newhost
   provision -p saltify web-1 --host admin@192.0.2.7 -i ~/.ssh/id_ed25519
+  provision -m fleet.map
   provision -d web-1
 
 Exit status: 0 done, 1 failed, 2 usage or settings, 3 refused to protect trust,
@@ -21,7 +22,7 @@ Exit status: 0 done, 1 failed, 2 usage or settings, 3 refused to protect trust,
 #[derive(Debug, Parser)]
 #[command(name = "provision", version, after_help = EXAMPLES, args_conflicts_with_subcommands = true, arg_required_else_help = true)]
 #[command(
-    override_usage = "provision -p PROFILE [OPTIONS] NAME...\n       provision -d [OPTIONS] NAME...\n       provision COMMAND"
+    override_usage = "provision -p PROFILE [OPTIONS] NAME...\n       provision -m MAP [OPTIONS] [NAME...]\n       provision -d [OPTIONS] NAME...\n       provision COMMAND"
 )]
 #[command(disable_help_subcommand = true, max_term_width = 100)]
 #[command(group(ArgGroup::new("catalogue").conflicts_with_all(["names", "destroy", "query"])))]
@@ -29,13 +30,8 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
 
-    /// Minion ids. For saltify, also where to connect unless --host says
-    #[arg(value_name = "NAME")]
-    pub names: Vec<String>,
-
-    /// Enrol with this profile; `saltify` is built in
-    #[arg(short, long)]
-    pub profile: Option<String>,
+    #[command(flatten)]
+    pub selection: Selection,
 
     /// Revoke, and uninstall or destroy what provision created
     #[arg(short, long)]
@@ -58,8 +54,16 @@ pub struct Cli {
     pub instance: Option<String>,
 
     /// The same as `provision status`
-    #[arg(short = 'Q', long, conflicts_with_all = ["destroy", "profile"])]
+    #[arg(short = 'Q', long, alias = "full-query", conflicts_with_all = ["destroy", "profile"])]
     pub query: bool,
+
+    /// Show the profiles, or those of one provider
+    #[arg(long, value_name = "PROVIDER", group = "catalogue")]
+    pub list_profiles: Option<Option<String>>,
+
+    /// Show the providers
+    #[arg(long, group = "catalogue")]
+    pub list_providers: bool,
 
     /// Show a provider's images
     #[arg(long, value_name = "PROVIDER", group = "catalogue")]
@@ -91,6 +95,30 @@ pub struct Cli {
     pub common: CommonArgs,
 }
 
+/// Which machines are meant.
+#[derive(Debug, Args)]
+pub struct Selection {
+    /// Minion ids. For saltify, also where to connect unless --host says. With a file, those to take from it
+    #[arg(value_name = "NAME")]
+    pub names: Vec<String>,
+
+    /// Enrol with this profile; `saltify` is built in
+    #[arg(short, long)]
+    pub profile: Option<String>,
+
+    /// The machines of a map, in salt-cloud's YAML or in TOML
+    #[arg(short, long, conflicts_with_all = ["profile", "roster", "hosts"])]
+    pub map: Option<PathBuf>,
+
+    /// The machines of a salt-ssh roster; a NAME may be a glob
+    #[arg(long, value_name = "FILE", conflicts_with = "hosts")]
+    pub roster: Option<PathBuf>,
+
+    /// The machines of a list, one on each line; - is standard input
+    #[arg(long, value_name = "FILE")]
+    pub hosts: Option<PathBuf>,
+}
+
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Show each minion's key, whether it answers, and any drift
@@ -111,6 +139,15 @@ pub enum Command {
     Master(MasterCommand),
     /// Finish or undo runs that were killed
     Recover(Named),
+    /// Print a salt-ssh roster of the recorded machines
+    Roster {
+        /// [default: all]
+        #[arg(value_name = "GLOB")]
+        globs: Vec<glob::Pattern>,
+        /// Write it to this file, with mode 0600
+        #[arg(short = 'o', long, value_name = "FILE")]
+        write: Option<PathBuf>,
+    },
     /// Manage the cache of Salt agents
     #[command(subcommand)]
     Agent(AgentCommand),
@@ -181,12 +218,10 @@ pub enum AgentCommand {
 
 #[derive(Debug, Subcommand)]
 pub enum ConfigCommand {
-    /// Print what a profile resolves to, without connecting to anything
+    /// Print each machine's settings and where they come from, without connecting to anything
     Show {
-        #[arg(short, long)]
-        profile: String,
-        #[arg(value_name = "NAME", required = true)]
-        names: Vec<String>,
+        #[command(flatten)]
+        selection: Selection,
         #[command(flatten)]
         machine: Box<MachineArgs>,
     },
@@ -209,6 +244,14 @@ pub struct RunArgs {
     /// How many machines to work on at once
     #[arg(short, long, value_name = "N", default_value = "30")]
     pub jobs: NonZeroU16,
+
+    /// Start no more machines once this many have failed
+    #[arg(long, value_name = "N")]
+    pub max_failures: Option<NonZeroUsize>,
+
+    /// As in salt-cloud; machines always run side by side
+    #[arg(short = 'P', long, hide = true)]
+    pub parallel: bool,
 }
 
 /// Flags that stand for settings.
@@ -242,6 +285,14 @@ pub struct MachineArgs {
     /// Salt to install [default: the master's version]
     #[arg(long, value_name = "FILE|VERSION")]
     pub agent: Option<String>,
+
+    /// Install the agent for salt-ssh, with no minion and no key
+    #[arg(long)]
+    pub agent_only: bool,
+
+    /// Only create the machine, or test its login
+    #[arg(long, conflicts_with = "agent_only")]
+    pub no_deploy: bool,
 
     /// How long a booting machine may take to offer SSH, such as 5m
     #[arg(long, value_name = "DURATION", value_parser = duration)]
@@ -302,6 +353,32 @@ pub struct CommonArgs {
     /// Say only warnings, errors and results
     #[arg(short, long, global = true, conflicts_with = "verbose")]
     pub quiet: bool,
+
+    /// As in salt-cloud: json is --json
+    #[arg(long, alias = "output", global = true, hide = true, value_parser = ["json", "nested", "txt", "highstate"])]
+    pub out: Option<String>,
+
+    /// As in salt-cloud: debug is -v, and quiet is -q
+    #[arg(short, long, global = true, hide = true, value_parser = LOG_LEVELS)]
+    pub log_level: Option<String>,
+}
+
+/// From the quietest.
+const LOG_LEVELS: [&str; 10] =
+    ["quiet", "critical", "error", "warning", "info", "profile", "debug", "trace", "garbage", "all"];
+
+impl CommonArgs {
+    pub fn wants_json(&self) -> bool {
+        self.json || self.out.as_deref() == Some("json")
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.quiet || self.log_level.as_deref().is_some_and(|level| LOG_LEVELS[..3].contains(&level))
+    }
+
+    pub fn is_verbose(&self) -> bool {
+        self.verbose > 0 || self.log_level.as_deref().is_some_and(|level| LOG_LEVELS[5..].contains(&level))
+    }
 }
 
 fn ssh_url(text: &str) -> Result<Destination, String> {

@@ -1,4 +1,4 @@
-//! `--list-images`, `--list-sizes` and `--list-locations`
+//! The `--list-…` flags
 
 use serde_json::{Map, Value};
 
@@ -25,8 +25,30 @@ pub async fn run(
     (catalogue, provider): (Catalogue, Option<&str>),
     terminal: &Terminal,
 ) -> Result<()> {
-    let plan = context.settings.catalogue_plan(cli.profile.as_deref(), provider, &context.overrides)?;
-    let rows = context.provider(&plan).await?.catalogue(catalogue).await?;
+    let resolved = context.settings.catalogue(cli.selection.profile.as_deref(), provider, &context.overrides)?;
+    let plan = context.plan(resolved).await?;
+    print(&context.provider(&plan).await?.catalogue(catalogue).await?, terminal);
+    Ok(())
+}
+
+/// `--list-profiles` and `--list-providers`
+pub fn of_settings(context: &Context, cli: &Cli, terminal: &Terminal) -> Result<()> {
+    let alias = |provider: &str| provider.split(':').next().map(str::to_owned);
+    let (mut listed, columns) = match cli.list_profiles {
+        Some(_) => (context.settings.library.profiles()?, ["profile", "provider"]),
+        None => (context.settings.library.providers()?, ["provider", "driver"]),
+    };
+    if let Some(wanted) = cli.list_profiles.iter().flatten().find(|wanted| *wanted != "all") {
+        listed.retain(|(_, provider)| alias(provider) == alias(wanted));
+    }
+    let row = |(name, of): (String, String)| {
+        Map::from_iter([(columns[0].into(), name.into()), (columns[1].into(), of.into())])
+    };
+    print(&Vec::from_iter(listed.into_iter().map(row)), terminal);
+    Ok(())
+}
+
+fn print(rows: &[Map<String, Value>], terminal: &Terminal) {
     if terminal.json {
         rows.iter().for_each(|row| terminal.print_json(row));
     } else if let Some(first) = rows.first() {
@@ -35,7 +57,6 @@ pub async fn run(
         terminal
             .print_table(&Vec::from_iter(header.iter().map(String::as_str)), &Vec::from_iter(rows.iter().map(cells)));
     }
-    Ok(())
 }
 
 fn cell(value: &Value) -> String {

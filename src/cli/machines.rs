@@ -1,19 +1,19 @@
 //! The commands that change machines.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use clap::CommandFactory;
 
 use super::Ending;
-use super::args::{Cli, CommonArgs, Named, RunArgs};
-use super::results::show;
+use super::args::{Cli, CommonArgs, Named};
+use super::rollout::{self, check_distinct};
+use super::selection::Remarks;
 use super::setup::{self, options};
 use super::terminal::Terminal;
-use crate::config::Plan;
-use crate::enrol::{Context, Goal, Options, Report, describe_removal};
-use crate::error::{Class, Code, Error, Result, nearest};
-use crate::fleet::{self, Task};
+use crate::config::{Entry, Plan, Resolved, Role};
+use crate::enrol::{Context, Goal, Options, describe_removal};
+use crate::error::{Code, Error, Result, nearest};
+use crate::fleet::{Rollout, Task};
 use crate::model::MinionId;
 
 fn usage(message: impl Into<String>, hint: impl Into<String>) -> Error {
@@ -21,22 +21,7 @@ fn usage(message: impl Into<String>, hint: impl Into<String>) -> Error {
 }
 
 pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
-    let ids = setup::ids(&cli.names)?;
-    let Some(first) = ids.first() else {
-        return Err(usage("no machine is named", "for example: provision -p saltify newhost"));
-    };
-    if !cli.destroy && cli.profile.is_none() {
-        let command = Cli::command();
-        return Err(match nearest(first.as_str(), command.get_subcommands().map(clap::Command::get_name)) {
-            Some(meant) => usage(
-                "no profile is given",
-                format!("did you mean `provision {meant}`? A command comes before any flag"),
-            ),
-            None => {
-                usage("no profile is given", format!("for a machine that exists already: provision -p saltify {first}"))
-            }
-        });
-    }
+    check_usage(cli)?;
     let options = Options {
         replace: cli.replace,
         takeover: cli.takeover,
@@ -48,27 +33,67 @@ pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Endi
     };
     let context = setup::context(&cli.common, &cli.machine, options, terminal)?;
 
-    let plan = |id: MinionId| {
-        let record = if cli.destroy {
-            context.store.record(&id)?.or(context.store.journal(&id)?.map(|journal| journal.record))
+    let entries = cli.selection.entries(&context)?;
+    let (mut plans, mut remarks) = (Vec::new(), Remarks::default());
+    for entry in &entries {
+        let resolved = if cli.destroy {
+            resolve_removal(&context, entry)?
         } else {
-            None
+            context.settings.resolve(entry, &context.overrides)?
         };
-        match (record, &cli.profile) {
-            (Some(record), _) => context.plan_for(&record),
-            (None, Some(profile)) => context.settings.plan(profile, id, &context.overrides),
-            (None, None) => context.settings.plain_plan(id, &context.overrides),
-        }
-    };
-    let plans: Vec<Plan> = ids.into_iter().map(plan).collect::<Result<_>>()?;
+        remarks.add(&resolved.remarks);
+        plans.push(context.plan(resolved).await?);
+    }
     if !cli.destroy || cli.machine.host.is_some() || cli.instance.is_some() {
-        check_count(&plans, &context)?;
+        check_distinct(&plans, &context)?;
     }
-    if cli.destroy && !cli.run.dry_run {
-        confirm_removal(&context, &plans, cli.run.yes).await?;
+    if cli.destroy {
+        if !cli.run.dry_run {
+            confirm_removal(&context, &plans, cli.run.yes).await?;
+        }
+        return Ok(rollout::run(&context, Task::Remove, rollout::of(plans, &cli.run), terminal).await);
     }
-    Ok(run(&context, if cli.destroy { Task::Remove } else { Task::Enrol(Goal::Enrol) }, plans, &cli.run, terminal)
-        .await)
+    remarks.tell(&context.events);
+    if let Some(master) = plans.iter().find(|plan| plan.role == Role::Master)
+        && plans.iter().any(|plan| plan.role == Role::Minion)
+        && cli.common.master.is_none()
+    {
+        return Err(usage(
+            format!("{} is to be a master, so it is not clear whose minions the others are", master.id),
+            format!("add --master ssh://{}, or name the master and the others in separate runs", master.id),
+        ));
+    }
+    let rollout = Rollout { requirements: rollout::requirements(&entries, &plans), ..rollout::of(plans, &cli.run) };
+    Ok(rollout::run(&context, Task::Enrol(Goal::Enrol), rollout, terminal).await)
+}
+
+fn check_usage(cli: &Cli) -> Result<()> {
+    if cli.selection.inventory()?.is_some() {
+        return Ok(());
+    }
+    let ids = setup::ids(&cli.selection.names)?;
+    let first = ids.first().ok_or_else(|| usage("no machine is named", "for example: provision -p saltify newhost"))?;
+    if cli.destroy || cli.selection.profile.is_some() {
+        return Ok(());
+    }
+    let hint = match nearest(first.as_str(), Cli::command().get_subcommands().map(clap::Command::get_name)) {
+        Some(meant) => format!("did you mean `provision {meant}`? A command comes before any flag"),
+        None => format!("for a machine that exists already: provision -p saltify {first}"),
+    };
+    Err(usage("no profile is given", hint))
+}
+
+/// What is removed is the machine on record, wherever the entry now says that it is.
+fn resolve_removal(context: &Context, entry: &Entry) -> Result<Resolved> {
+    let record_of = |id: &MinionId| {
+        Result::<_>::Ok(context.store.record(id)?.or(context.store.journal(id)?.map(|journal| journal.record)))
+    };
+    let as_listed = || context.settings.resolve(entry, &context.overrides);
+    let id = as_listed().and_then(Resolved::into_outline).map_or(entry.name.clone(), |plan| plan.id);
+    match record_of(&id)? {
+        Some(record) => context.resolve_record(&record, entry.listing.as_ref().map(|_| entry), &context.overrides),
+        None => as_listed(),
+    }
 }
 
 async fn confirm_removal(context: &Context, plans: &[Plan], yes: bool) -> Result<()> {
@@ -94,18 +119,20 @@ async fn confirm_removal(context: &Context, plans: &[Plan], yes: bool) -> Result
 /// `rekey` and `upgrade`.
 pub async fn change(goal: Goal, named: &Named, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<Ending> {
     let context = setup::context(common, &named.machine, options(&named.run), terminal)?;
-    let plan = |id: MinionId| match context.store.record(&id)? {
-        Some(record) if record.minion.is_some() => context.plan_for(&record),
-        _ => Err(usage(
-            format!("there is no record of a minion {id}"),
-            format!("`provision -p saltify {id}` enrols or adopts it"),
-        )),
-    };
-    let plans = setup::ids(&named.names)?.into_iter().map(plan).collect::<Result<Vec<_>>>()?;
-    if plans.is_empty() || named.machine.host.is_some() {
-        check_count(&plans, &context)?;
+    let mut plans = Vec::new();
+    for id in setup::ids(&named.names)? {
+        let record = context.store.record(&id)?.filter(|record| record.minion.is_some()).ok_or_else(|| {
+            usage(
+                format!("there is no record of a minion {id}"),
+                format!("`provision -p saltify {id}` enrols or adopts it"),
+            )
+        })?;
+        plans.push(context.plan_for(&record).await?);
     }
-    Ok(run(&context, Task::Enrol(goal), plans, &named.run, terminal).await)
+    if plans.is_empty() || named.machine.host.is_some() {
+        check_distinct(&plans, &context)?;
+    }
+    Ok(rollout::run(&context, Task::Enrol(goal), rollout::of(plans, &named.run), terminal).await)
 }
 
 pub async fn install_master(
@@ -115,27 +142,15 @@ pub async fn install_master(
     terminal: &Arc<Terminal>,
 ) -> Result<Ending> {
     let context = setup::context(common, &named.machine, options(&named.run), terminal)?;
-    let plan =
-        |id| context.settings.plan(profile, id, &context.overrides).map(|plan| Plan { make_master: true, ..plan });
-    let plans = setup::ids(&named.names)?.into_iter().map(plan).collect::<Result<Vec<_>>>()?;
-    check_count(&plans, &context)?;
-    Ok(run(&context, Task::Enrol(Goal::Enrol), plans, &named.run, terminal).await)
-}
-
-fn check_count(plans: &[Plan], context: &Context) -> Result<()> {
-    match plans {
-        [] => Err(usage("no machine is named", "give its NAME last")),
-        [first, second, ..]
-            if context.options.instance.is_some()
-                || (first.host.is_some() && first.host == second.host && first.ssh.port == second.ssh.port) =>
-        {
-            Err(usage(
-                "--host or --instance is one machine, but several are named",
-                "run once for each, or let each NAME be its address",
-            ))
-        }
-        _ => Ok(()),
+    let (mut plans, mut remarks) = (Vec::new(), Remarks::default());
+    for id in setup::ids(&named.names)? {
+        let resolved = context.settings.resolve(&Entry::new(id, Some(profile)), &context.overrides)?;
+        remarks.add(&resolved.remarks);
+        plans.push(Plan { role: Role::Master, ..context.plan(resolved).await? });
     }
+    remarks.tell(&context.events);
+    check_distinct(&plans, &context)?;
+    Ok(rollout::run(&context, Task::Enrol(Goal::Enrol), rollout::of(plans, &named.run), terminal).await)
 }
 
 pub async fn recover(named: &Named, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<Ending> {
@@ -144,7 +159,9 @@ pub async fn recover(named: &Named, common: &CommonArgs, terminal: &Arc<Terminal
     let ids = if named.names.is_empty() { context.store.unsettled_ids()? } else { setup::ids(&named.names)? };
     let mut plans = Vec::new();
     for id in ids {
-        plans.extend(context.store.journal(&id)?.map(|journal| context.plan_for(&journal.record)).transpose()?);
+        if let Some(journal) = context.store.journal(&id)? {
+            plans.push(context.plan_for(&journal.record).await?);
+        }
     }
     if plans.is_empty() {
         if !master_was_changing {
@@ -152,19 +169,5 @@ pub async fn recover(named: &Named, common: &CommonArgs, terminal: &Arc<Terminal
         }
         return Ok(None);
     }
-    Ok(run(&context, Task::Recover, plans, &named.run, terminal).await)
-}
-
-async fn run(context: &Arc<Context>, task: Task, plans: Vec<Plan>, args: &RunArgs, terminal: &Terminal) -> Ending {
-    let mut endings = HashSet::new();
-    let finished = |report: Report| {
-        endings.insert(report.error.as_ref().map(Error::class));
-        show(&report, terminal);
-    };
-    fleet::run(context, task, plans, args.jobs.get().into(), finished).await;
-    match Vec::from_iter(endings).as_slice() {
-        [ending] => *ending,
-        mixed if mixed.contains(&Some(Class::Interrupted)) => Some(Class::Interrupted),
-        _ => Some(Class::Failed),
-    }
+    Ok(rollout::run(&context, Task::Recover, rollout::of(plans, &named.run), terminal).await)
 }

@@ -2,14 +2,20 @@
 
 mod agents;
 mod args;
+mod bars;
 mod catalogue;
+mod former_flags;
 mod machines;
 mod master;
 mod prompt;
 mod results;
+mod rollout;
+mod roster;
+mod selection;
 mod setup;
 mod show;
 mod status;
+mod summary;
 mod terminal;
 
 use std::process::ExitCode;
@@ -39,7 +45,10 @@ fn exit_status(ending: Ending) -> u8 {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| match former_flags::advice(&error) {
+        Some(advice) => clap::Error::raw(error.kind(), advice).exit(),
+        None => error.exit(),
+    });
     let terminal = Arc::new(Terminal::new(&cli.common));
     let runtime = tokio::runtime::Runtime::new().expect("the system can start threads");
     let result = runtime.block_on(async {
@@ -68,8 +77,12 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
     let common = &cli.common;
     match &cli.command {
         None if cli.query => {
-            let timeout = cli.machine.timeout.as_deref();
-            until_interrupted(terminal, status::run(&*context(&cli.machine)?, &cli.names, timeout, terminal)).await
+            let (context, timeout) = (context(&cli.machine)?, cli.machine.timeout.as_deref());
+            let names = status::names(&context, &cli.selection)?;
+            until_interrupted(terminal, status::run(&context, &names, timeout, terminal)).await
+        }
+        None if cli.list_providers || cli.list_profiles.is_some() => {
+            catalogue::of_settings(&*context(&cli.machine)?, cli, terminal).map(|()| None)
         }
         None => match catalogue::asked(cli) {
             Some(asked) => until_interrupted(terminal, catalogue::run(&*context(&cli.machine)?, cli, asked, terminal))
@@ -99,8 +112,12 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
                 .await
                 .map(|()| None)
         }
-        Some(Command::Config(ConfigCommand::Show { profile, names, machine })) => {
-            show::plans(&*context(machine)?, profile, names, terminal).map(|()| None)
+        Some(Command::Config(ConfigCommand::Show { selection, machine })) => {
+            show::plans(&*context(machine)?, selection, terminal).map(|()| None)
+        }
+        Some(Command::Roster { globs, write }) => {
+            let context = context(&MachineArgs::default())?;
+            until_interrupted(terminal, roster::run(&context, globs, write.as_deref(), terminal)).await.map(|()| None)
         }
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();

@@ -5,8 +5,14 @@ use crate::enrol::Report;
 use crate::model::Outcome;
 
 pub fn show(report: &Report, terminal: &Terminal) {
+    show_among(report, 0, terminal);
+}
+
+/// On a terminal, an error is spelt out for only the first few of the `alike` machines that have it.
+pub fn show_among(report: &Report, alike: usize, terminal: &Terminal) {
     terminal.end_progress(Some(&report.id));
-    if let Some(error) = &report.error {
+    if let Some(error) = report.error.as_ref().filter(|_| alike <= 3 || !report.left.is_empty() || !terminal.has_bars())
+    {
         terminal.error(Some(&report.id), error, &report.left);
     }
     if terminal.json {
@@ -19,6 +25,7 @@ pub fn show(report: &Report, terminal: &Terminal) {
         }
         _ if *outcome == Outcome::Planned => String::new(),
         (None, Some(version), Some(trust)) => format!(" in {seconds:.1} s (Salt {version}, {trust})"),
+        (None, Some(version), None) => format!(" in {seconds:.1} s (Salt {version}, no minion)"),
         _ => format!(" in {seconds:.1} s"),
     };
     terminal.print(&format!("{id}: {outcome}{details}"));

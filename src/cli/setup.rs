@@ -8,7 +8,7 @@ use super::args::{CommonArgs, MachineArgs, RunArgs};
 use super::terminal::Terminal;
 use crate::agent::Agents;
 use crate::config::{Overrides, Settings, SshSettings};
-use crate::enrol::{Context, Options};
+use crate::enrol::{Context, Options, Turns};
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::Events;
 use crate::journal::Store;
@@ -30,7 +30,7 @@ fn folder(given: Option<&Path>, for_root: &str, variable: &str, in_home: &str) -
     absolute(&path)
 }
 
-fn absolute(path: &Path) -> Result<PathBuf> {
+pub fn absolute(path: &Path) -> Result<PathBuf> {
     std::path::absolute(path)
         .map(|path| path.components().collect())
         .or_fail(Code::Usage, || format!("{path:?} is not a path"))
@@ -53,8 +53,10 @@ pub fn context(
             Error::new(Code::Settings, message).hint("--settings names the folder that holds providers/ and profiles/")
         );
     }
-    let settings = Settings::load(&settings_folder)?;
+    let config_dir = absolute(&common.config_dir)?;
+    let settings = Arc::new(Settings::load(&settings_folder, &config_dir)?);
     let overrides = overrides(common, machine)?;
+    let limits = settings.limits(&overrides)?;
     let remote = common.master.clone().map(|destination| {
         let config = machine.ssh_config.as_deref().map(PathBuf::from);
         let keys = machine.identity.iter().map(PathBuf::from).collect();
@@ -63,18 +65,16 @@ pub fn context(
     });
     let store = Store::new(&folder(common.state.as_deref(), "/var/lib", "XDG_STATE_HOME", ".local/state")?);
     Ok(Arc::new(Context {
-        location: Location {
-            config_dir: absolute(&common.config_dir)?,
-            python: settings.master_python(&overrides)?,
-            remote,
-        },
+        location: Location { config_dir, python: settings.master_python(&overrides)?, remote },
         settings,
         overrides,
         options,
         providers: Arc::new(Providers::new(store.clone())),
         store,
         agents: Arc::new(Agents::new(&folder(common.cache.as_deref(), "/var/cache", "XDG_CACHE_HOME", ".cache")?)),
-        credentials: Arc::new(Credentials::new(terminal.prompter())),
+        credentials: Arc::new(Credentials::new(terminal.prompter(), limits.jump_logins)),
+        turns: Arc::new(Turns::new(limits)),
+        looked_up: Arc::default(),
         events: Events::new(terminal.clone()),
         cancel: terminal.cancel.clone(),
         master: Default::default(),
@@ -84,7 +84,9 @@ pub fn context(
 fn overrides(common: &CommonArgs, machine: &MachineArgs) -> Result<Overrides> {
     let mut overrides = Overrides::default();
     common.set.iter().try_for_each(|assignment| overrides.assign(assignment))?;
-    let is_version = |agent: &String| agent.parse::<Version>().is_ok() && !Path::new(agent).is_file();
+    let is_version = |agent: &String| {
+        (agent.parse::<Version>().is_ok() || agent.parse::<u16>().is_ok()) && !Path::new(agent).is_file()
+    };
     let agent_key = if machine.agent.as_ref().is_some_and(is_version) { "agent.version" } else { "agent.file" };
     for (flag, key, value) in [
         ("--host", "host", &machine.host),
@@ -102,8 +104,14 @@ fn overrides(common: &CommonArgs, machine: &MachineArgs) -> Result<Overrides> {
     if !machine.identity.is_empty() {
         overrides.list("-i", "ssh.key", &machine.identity);
     }
-    if machine.accept_new_host_key {
-        overrides.switch_on("--accept-new-host-key", "ssh.accept_new_host_key");
+    for (flag, key, given, value) in [
+        ("--accept-new-host-key", "ssh.accept_new_host_key", machine.accept_new_host_key, true),
+        ("--agent-only", "agent_only", machine.agent_only, true),
+        ("--no-deploy", "deploy", machine.no_deploy, false),
+    ] {
+        if given {
+            overrides.switch(flag, key, value);
+        }
     }
     Ok(overrides)
 }

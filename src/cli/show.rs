@@ -1,59 +1,70 @@
 //! `provision config show`
 
-use serde_json::{Value, json};
+use std::fmt::Write;
 
-use super::setup;
-use super::terminal::Terminal;
-use crate::config::Plan;
+use serde_json::{Map, Value, json};
+
+use super::args::Selection;
+use super::selection::Remarks;
+use super::terminal::{Terminal, harmless};
+use crate::config::{Entry, Explained, Plan, masked};
 use crate::enrol::Context;
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
 
-/// Minion options and grains whose names hold one of these are masked.
-const SECRET_WORDS: [&str; 7] = ["pass", "secret", "token", "credential", "private", "apikey", "api_key"];
-
-pub fn plans(context: &Context, profile: &str, names: &[String], terminal: &Terminal) -> Result<()> {
-    for id in setup::ids(names)? {
-        let plan = context.settings.plan(profile, id, &context.overrides)?;
-        plan.check_id_pattern()?;
-        let shown = describe(&plan);
-        if terminal.json {
-            terminal.print_json(&shown);
-            continue;
-        }
-        terminal.print(plan.id.as_str());
-        for (key, value) in shown.as_object().into_iter().flatten().skip(1).filter(|(_, value)| !value.is_null()) {
-            terminal.print(&format!("  {key} = {value}"));
-        }
+pub fn plans(context: &Context, selection: &Selection, terminal: &Terminal) -> Result<()> {
+    let entries = selection.entries(context)?;
+    if entries.first().is_none_or(|entry| entry.profile.is_none()) {
+        return Err(Error::new(Code::Usage, "no profile and machine are named")
+            .hint("add -p PROFILE NAME, -m MAP or --roster FILE"));
     }
+    // Nothing is printed unless all resolve.
+    let (mut remarks, mut shown) = (Remarks::default(), String::new());
+    for entry in &entries {
+        let resolved = context.settings.resolve(entry, &context.overrides)?;
+        remarks.add(&resolved.remarks);
+        let values = resolved.explain();
+        let plan = resolved.into_outline()?;
+        plan.check_id_pattern()?;
+        shown += &if terminal.json {
+            format!("{}\n", as_json(&plan, entry, values))
+        } else {
+            as_text(&plan, entry, &values)
+        };
+    }
+    terminal.print_own(&shown);
+    remarks.tell(&context.events);
     Ok(())
 }
 
-fn describe(plan: &Plan) -> Value {
+fn as_json(plan: &Plan, entry: &Entry, values: Vec<Explained>) -> Value {
     let host = plan.host.as_ref();
-    let default_host = (plan.driver.name() == "saltify").then(|| plan.id.as_str());
-    json!({
+    let reference =
+        |key: &str| values.iter().find(|set| set.key == key && set.value.is_string()).map(|set| set.value.clone());
+    let or_reference = |typed: Value, key| if typed.is_null() { reference(key) } else { Some(typed) };
+    let default_host = (plan.driver.name() == "saltify").then(|| json!(plan.id));
+    let mut shown = json!({
         "id": plan.id,
         "profile": plan.profile,
         "provider": plan.provider,
         "driver": plan.driver.name(),
-        "host": host.map(|host| host.host.as_str()).or(default_host),
-        "port": host.and_then(|host| host.port).or(plan.ssh.port),
-        "user": host.and_then(|host| host.user.as_ref()).or(plan.ssh.user.as_ref()),
+        "host": or_reference(json!(host.map(|host| &host.host)), "host").or(default_host),
+        "port": or_reference(json!(host.and_then(|host| host.port).or(plan.ssh.port)), "ssh.port"),
+        "user": or_reference(json!(host.and_then(|host| host.user.as_ref()).or(plan.ssh.user.as_ref())), "ssh.user"),
         "minion": masked(&plan.minion.clone().into()),
         "grains": masked(&plan.grains.clone().into()),
-    })
+        "requires": entry.requires,
+    });
+    let explained = |set: Explained| (set.key, Value::from_iter([("value", set.value), ("from", set.origin.into())]));
+    shown["settings"] = Map::from_iter(values.into_iter().map(explained)).into();
+    shown
 }
 
-fn masked(value: &Value) -> Value {
-    let is_secret = |key: &str| SECRET_WORDS.iter().any(|word| key.to_lowercase().contains(word));
-    match value {
-        Value::Object(entries) => entries
-            .iter()
-            .map(|(key, value)| {
-                (key.clone(), if is_secret(key) && !value.is_boolean() { "********".into() } else { masked(value) })
-            })
-            .collect(),
-        Value::Array(items) => items.iter().map(masked).collect(),
-        other => other.clone(),
+fn as_text(plan: &Plan, entry: &Entry, values: &[Explained]) -> String {
+    let mut text = format!("{}: profile {}", plan.id, harmless(&plan.profile));
+    text.extend(entry.requires.iter().map(|required| format!(", requires {required}")));
+    for Explained { key, value, origin } in values {
+        write!(text, "\n  {:40}  # {}", harmless(&format!("{key} = {value}")), harmless(origin))
+            .expect("a string grows");
     }
+    text + "\n"
 }

@@ -2,15 +2,22 @@
 
 use std::time::Duration;
 
+use super::args::Selection;
 use super::terminal::Terminal;
 use super::{Ending, setup};
-use crate::config::parse_duration;
+use crate::config::{Entry, parse_duration};
 use crate::enrol::Context;
 use crate::error::{Class, Result};
 use crate::fleet::{self, Status};
 
 /// Long enough for a minion to sign in again after a key rotation.
 const PATIENCE: Duration = Duration::from_secs(15);
+
+/// The ids that `-Q` is about, which a map may not spell as they are.
+pub fn names(context: &Context, selection: &Selection) -> Result<Vec<String>> {
+    let id = |entry: &Entry| Ok(context.settings.resolve(entry, &context.overrides)?.into_outline()?.id.to_string());
+    selection.entries(context)?.iter().map(id).collect()
+}
 
 /// Succeeds only if every minion answers and none has drifted.
 pub async fn run(context: &Context, names: &[String], timeout: Option<&str>, terminal: &Terminal) -> Result<Ending> {

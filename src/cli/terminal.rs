@@ -1,17 +1,17 @@
 //! The only place that prints. Results go to stdout; progress, notes and errors to stderr.
 
-use std::collections::HashMap;
 use std::io::{IsTerminal, Write};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use console::{Style, style};
-use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::HumanBytes;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use super::args::CommonArgs;
+use super::bars::Bars;
 use super::prompt::TtyPrompter;
 use crate::error::Error;
 use crate::event::{Event, Observer, Prompter};
@@ -23,8 +23,7 @@ pub struct Terminal {
     verbose: bool,
     quiet: bool,
     /// Absent where plain lines are wanted.
-    screen: Option<MultiProgress>,
-    bars: Mutex<HashMap<Option<MinionId>, ProgressBar>>,
+    bars: Option<Bars>,
     began: Instant,
     output_failed: AtomicBool,
 }
@@ -34,7 +33,23 @@ pub fn harmless(text: &str) -> String {
     let steers = |c: char| {
         c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
+    if !text.contains(steers) {
+        return text.to_owned();
+    }
     text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// Harmless lines, in columns.
+pub fn table(header: &[&str], rows: &[Vec<String>]) -> Vec<String> {
+    let mut rows: Vec<Vec<String>> = rows.iter().map(|row| row.iter().map(|cell| harmless(cell)).collect()).collect();
+    rows.insert(0, header.iter().map(|&title| title.to_owned()).collect());
+    let widths: Vec<usize> =
+        (0..header.len()).map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)).collect();
+    let line = |row: &Vec<String>| {
+        let cells: Vec<String> = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        cells.join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
 }
 
 fn doing(stage: Stage) -> &'static str {
@@ -49,6 +64,7 @@ fn doing(stage: Stage) -> &'static str {
         Stage::Preseed => "accepting the key",
         Stage::Start => "starting Salt",
         Stage::Prove => "waiting for it to answer",
+        Stage::Finish => "running its first actions",
         Stage::Commit => "saving the record",
         Stage::Undo => "taking back the changes",
         Stage::Revoke => "revoking the key",
@@ -56,21 +72,15 @@ fn doing(stage: Stage) -> &'static str {
     }
 }
 
-fn bar_style(template: &str) -> ProgressStyle {
-    ProgressStyle::with_template(template).expect("a valid template").progress_chars("=> ")
-}
-
 impl Terminal {
     pub fn new(common: &CommonArgs) -> Self {
-        let screen = MultiProgress::new();
-        let fancy = !screen.is_hidden() && common.verbose == 0 && !common.quiet;
+        let (verbose, quiet) = (common.is_verbose(), common.is_quiet());
         Self {
-            json: common.json,
+            json: common.wants_json(),
             cancel: CancellationToken::new(),
-            verbose: common.verbose > 0,
-            quiet: common.quiet,
-            screen: fancy.then_some(screen),
-            bars: Mutex::default(),
+            verbose,
+            quiet,
+            bars: Bars::on_terminal().filter(|_| !verbose && !quiet),
             began: Instant::now(),
             output_failed: AtomicBool::new(false),
         }
@@ -82,15 +92,12 @@ impl Terminal {
     }
 
     pub fn show_bars(&self, visible: bool) {
-        if let Some(screen) = &self.screen {
-            let _ = screen.clear();
-            screen.set_draw_target(if visible { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() });
-        }
+        self.bars.iter().for_each(|bars| bars.show(visible));
     }
 
     fn beside_bars<T>(&self, write: impl FnOnce() -> T) -> T {
-        match &self.screen {
-            Some(screen) => screen.suspend(write),
+        match &self.bars {
+            Some(bars) => bars.suspend(write),
             None => write(),
         }
     }
@@ -125,16 +132,12 @@ impl Terminal {
     }
 
     pub fn print_table(&self, header: &[&str], rows: &[Vec<String>]) {
-        let mut rows: Vec<Vec<String>> =
-            rows.iter().map(|row| row.iter().map(|cell| harmless(cell)).collect()).collect();
-        rows.insert(0, header.iter().map(|&title| title.to_owned()).collect());
-        let widths: Vec<usize> = (0..header.len())
-            .map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0))
-            .collect();
-        for row in &rows {
-            let cells: Vec<String> = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-            self.out(cells.join("  ").trim_end());
-        }
+        table(header, rows).iter().for_each(|line| self.out(line));
+    }
+
+    /// A line on stderr that is for people, and so stays out of the results.
+    pub fn tell(&self, line: &str) {
+        self.err(&harmless(line));
     }
 
     /// One line on stderr, such as `warning: web-1: …`.
@@ -155,33 +158,20 @@ impl Terminal {
         }
     }
 
-    fn bars(&self) -> MutexGuard<'_, HashMap<Option<MinionId>, ProgressBar>> {
-        self.bars.lock().expect("no holder panics")
+    pub fn has_bars(&self) -> bool {
+        self.bars.is_some()
     }
 
-    fn bar(&self, screen: &MultiProgress, machine: Option<&MinionId>) -> ProgressBar {
-        let new_bar = || {
-            let bar = screen.add(
-                ProgressBar::no_length()
-                    .with_style(bar_style(""))
-                    .with_prefix(machine.map_or("agent", MinionId::as_str).to_owned()),
-            );
-            bar.enable_steady_tick(Duration::from_millis(120));
-            bar
-        };
-        self.bars().entry(machine.cloned()).or_insert_with(new_bar).clone()
+    pub fn show_totals(&self, done: usize, all: usize, totals: &str) {
+        self.bars.iter().for_each(|bars| bars.totals(done, all, totals));
     }
 
     pub fn end_progress(&self, machine: Option<&MinionId>) {
-        if let (Some(bar), Some(screen)) = (self.bars().remove(&machine.cloned()), &self.screen) {
-            bar.finish_and_clear();
-            screen.remove(&bar);
-        }
+        self.bars.iter().for_each(|bars| bars.end(machine));
     }
 
     pub fn end_all_progress(&self) {
-        let machines = Vec::from_iter(self.bars().keys().cloned());
-        machines.iter().for_each(|machine| self.end_progress(machine.as_ref()));
+        self.bars.iter().for_each(Bars::end_all);
     }
 
     fn progress_line(&self, machine: Option<&MinionId>, text: &str) {
@@ -192,26 +182,14 @@ impl Terminal {
 
 impl Observer for Terminal {
     fn observe(&self, machine: Option<&MinionId>, event: Event) {
-        match (event, &self.screen) {
+        match (event, &self.bars) {
             (Event::Warning(text), _) => self.say("warning", Style::new().yellow(), machine, &text),
             _ if self.quiet => {}
             (Event::Note(text), _) => self.say("note", Style::new().cyan(), machine, &text),
             (Event::Debug(text), _) if self.verbose => self.progress_line(machine, &text),
-            (Event::Stage(stage), Some(screen)) => {
-                let bar = self.bar(screen, machine);
-                bar.set_style(bar_style("{spinner} {prefix:.bold}  {wide_msg} {elapsed}"));
-                bar.set_message(format!("{stage}: {}", doing(stage)));
-            }
+            (Event::Stage(stage), Some(bars)) => bars.stage(machine, format!("{stage}: {}", doing(stage))),
+            (Event::Transfer { verb, done, total }, Some(bars)) => bars.transfer(machine, verb, done, total),
             (Event::Stage(stage), None) => self.progress_line(machine, &format!("{stage}: {}", doing(stage))),
-            (Event::Transfer { verb, done, total }, Some(screen)) => {
-                let bar = self.bar(screen, machine);
-                bar.set_style(bar_style(
-                    "{spinner} {prefix:.bold}  {msg} [{wide_bar}] {bytes}/{total_bytes} {elapsed}",
-                ));
-                bar.set_message(verb);
-                bar.set_length(total.max(done));
-                bar.set_position(done);
-            }
             (Event::Transfer { verb, done, total }, None) if done == total => {
                 self.progress_line(machine, &format!("{verb}ed {}", HumanBytes(total)));
             }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use reqwest::Url;
 
 use super::node::Node;
-use super::read::FromNode;
+use super::read::{CommaList, FromNode};
 use super::secret_source::SecretSource;
 use crate::error::Result;
 
@@ -133,19 +133,6 @@ impl FromNode for ApiRoot {
         } else {
             Err("must be an https URL, or the token would cross the internet in the clear".into())
         }
-    }
-}
-
-/// A list, or text with commas.
-struct CommaList(Vec<String>);
-
-impl FromNode for CommaList {
-    fn from_node(node: &Node) -> Result<Self, String> {
-        let items = match String::from_node(node) {
-            Ok(text) => text.split(',').map(|item| item.trim().to_owned()).filter(|item| !item.is_empty()).collect(),
-            Err(_) => Vec::from_node(node)?,
-        };
-        Ok(Self(items))
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 use super::digitalocean::{self, DigitalOceanSettings};
-use super::node::Node;
+use super::node::{Node, Origin};
 use super::secret_source::SecretSource;
 use crate::error::{Result, nearest};
 
@@ -42,7 +42,7 @@ pub struct PluginSettings {
 
 /// Each driver, with the keys that only it takes.
 pub(super) const DRIVERS: [(&str, &[&str]); 4] = [
-    ("saltify", &[]),
+    ("saltify", &["minion_id", "append_domain"]),
     ("digitalocean", digitalocean::KEYS),
     ("vagrant", &["cwd", "machine", "vagrant_provider", "vagrant_runas", "vagrant_up_timeout"]),
     ("plugin", &["command", "options", "token", "plugin_timeout"]),
@@ -58,17 +58,21 @@ impl Driver {
         }
     }
 
+    pub(super) fn keys_of(name: &str, origin: &Origin) -> Result<&'static [&'static str]> {
+        DRIVERS.iter().find(|(known, _)| *known == name).map(|(_, keys)| *keys).ok_or_else(|| {
+            let names = DRIVERS.map(|(name, _)| name);
+            let hint = match nearest(name, names) {
+                Some(known) => format!("did you mean `{known}`?"),
+                None => format!("the drivers are {}; a plugin can add a cloud", names.join(", ")),
+            };
+            origin.error(format!("unknown driver `{name}`")).hint(hint)
+        })
+    }
+
     /// Reads the driver's own settings, having checked that `node` has no keys but those and `common`.
     pub(super) fn read(node: &Node, common: &[&str]) -> Result<Self> {
         let name: String = node.get("driver")?.unwrap_or_default();
-        let Some((_, own_keys)) = DRIVERS.iter().find(|(known, _)| *known == name) else {
-            let names = DRIVERS.map(|(name, _)| name);
-            let hint = match nearest(&name, names) {
-                Some(known) => format!("did you mean `{known}`?"),
-                None => format!("the drivers are: {}", names.join(", ")),
-            };
-            return Err(node.at("driver").unwrap_or(node).origin.error(format!("unknown driver `{name}`")).hint(hint));
-        };
+        let own_keys = Self::keys_of(&name, &node.at("driver").unwrap_or(node).origin)?;
         node.check_keys(&[own_keys, common].concat())?;
         Ok(match name.as_str() {
             "digitalocean" => Self::DigitalOcean(Box::new(DigitalOceanSettings::read(node)?)),
@@ -99,7 +103,11 @@ impl PluginSettings {
         let (program, arguments) = words.split_first().ok_or_else(|| origin.error("`command` is empty"))?;
         let folder = origin.base();
         Ok(Self {
-            program: if program.contains('/') { folder.join(super::expand_home(program)) } else { program.into() },
+            program: if program.contains('/') {
+                folder.join(super::read::expand_home(program))
+            } else {
+                program.into()
+            },
             arguments: arguments.to_vec(),
             folder,
             options: node.get("options")?.unwrap_or_default(),

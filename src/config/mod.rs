@@ -1,20 +1,38 @@
-//! Settings files and flags, resolved into one typed plan per machine.
+//! Our settings, salt-cloud's files and flags, resolved into one typed plan per machine.
 
+mod actions;
 mod digitalocean;
 mod driver;
+mod inventory;
+mod library;
+mod limits;
 mod node;
+mod overrides;
 mod plan;
 mod read;
+mod resolved;
+mod salt;
 mod secret_source;
 mod settings;
+mod ssh;
+#[cfg(test)]
+mod testing;
 #[cfg(test)]
 mod tests;
+mod text;
 mod toml_source;
 
+pub use actions::ShellLine;
 pub use digitalocean::{DigitalOceanSettings, DnsSettings, Interface, UserData};
 pub use driver::{Driver, PluginSettings, VagrantSettings};
-pub use plan::{AgentChoice, AgentSettings, Jumps, Keygen, Plan, SshSettings};
+pub use inventory::{Entry, Inventory, Listing};
+pub use limits::Limits;
+pub use overrides::Overrides;
+pub use plan::{AgentChoice, AgentSettings, Keygen, Plan, Role};
 pub use read::{expand_home, parse_duration};
+pub use resolved::{Explained, Resolved, masked};
+pub use salt::Remark;
 pub use secret_source::SecretSource;
-pub use settings::{Overrides, Settings};
-pub use toml_source::read_text;
+pub use settings::Settings;
+pub use ssh::{Jumps, SshSettings};
+pub use text::read_text;

@@ -20,6 +20,12 @@ pub enum Origin {
     BuiltIn,
 }
 
+/// Gives the origin of each line of a file. Relative paths in Salt's files start at the current folder.
+pub fn lines_of(path: &Path) -> impl Fn(usize) -> Origin + use<> {
+    let (path, base): (Arc<Path>, Arc<Path>) = (path.into(), Origin::BuiltIn.base().into());
+    move |line| Origin::File { path: path.clone(), line, base: base.clone() }
+}
+
 impl Origin {
     /// The folder against which a relative path from here is read.
     pub fn base(&self) -> PathBuf {
@@ -48,6 +54,7 @@ pub type Table = IndexMap<String, Node>;
 
 #[derive(Debug, Clone)]
 pub enum Value {
+    Null,
     Bool(bool),
     Integer(i64),
     Float(f64),
@@ -82,8 +89,51 @@ impl Node {
         }
     }
 
+    /// A null is as good as absent, so a later layer can unset a key with it.
     pub fn at(&self, dotted: &str) -> Option<&Self> {
-        dotted.split('.').try_fold(self, |node, key| node.table()?.get(key))
+        dotted.split('.').try_fold(self, |node, key| node.table()?.get(key)).filter(|node| !node.is_null())
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.value, Value::Null)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (&String, &Self)> {
+        self.table().into_iter().flatten()
+    }
+
+    /// Another value, from the same place.
+    pub fn with(&self, value: Value) -> Self {
+        Self { value, origin: self.origin.clone() }
+    }
+
+    /// Lays `node` on top, at a dotted path.
+    pub fn put(&mut self, dotted: &str, node: Self) {
+        self.merge(&node.nested_at(&Vec::from_iter(dotted.split('.'))), &[]);
+    }
+
+    pub fn take(&mut self, key: &str) -> Option<Self> {
+        match &mut self.value {
+            Value::Table(table) => table.shift_remove(key).filter(|node| !node.is_null()),
+            _ => None,
+        }
+    }
+
+    pub fn from_json(json: &serde_json::Value, origin: &Origin) -> Self {
+        use serde_json::Value as Json;
+        let value = match json {
+            Json::Null => Value::Null,
+            Json::Bool(value) => Value::Bool(*value),
+            Json::Number(number) => {
+                number.as_i64().map_or_else(|| Value::Float(number.as_f64().unwrap_or_default()), Value::Integer)
+            }
+            Json::String(text) => Value::Text(text.clone()),
+            Json::Array(items) => Value::List(items.iter().map(|item| Self::from_json(item, origin)).collect()),
+            Json::Object(entries) => {
+                Value::Table(entries.iter().map(|(key, item)| (key.clone(), Self::from_json(item, origin))).collect())
+            }
+        };
+        Self { value, origin: origin.clone() }
     }
 
     /// Lays `over` on top. Tables merge, except at the `whole` paths; anything else is replaced.
@@ -108,6 +158,7 @@ impl Node {
 
     pub fn to_json(&self) -> serde_json::Value {
         match &self.value {
+            Value::Null => serde_json::Value::Null,
             Value::Bool(value) => (*value).into(),
             Value::Integer(value) => (*value).into(),
             Value::Float(value) => (*value).into(),
@@ -120,6 +171,7 @@ impl Node {
     /// Names the type and not the value, which may be a secret.
     pub fn kind(&self) -> &'static str {
         match self.value {
+            Value::Null => "nothing",
             Value::Bool(_) => "true or false",
             Value::Integer(_) => "a whole number",
             Value::Float(_) => "a fraction",

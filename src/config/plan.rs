@@ -1,18 +1,22 @@
 //! Everything that is asked of one machine, typed.
 
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use regex::Regex;
 use reqwest::Url;
 use serde_json::{Map, Value as Json};
 
+use super::actions::Actions;
 use super::driver::Driver;
+use super::inventory::Listing;
 use super::node::{Node, Value};
 use super::read::FromNode;
 use super::secret_source::SecretSource;
+use super::ssh::SshSettings;
 use crate::error::{Code, Error, Result};
-use crate::model::{Destination, HostKeyPin, MinionId, Sha256Digest, Version};
+use crate::model::{Destination, MinionId, Sha256Digest, Version};
 
 /// The keys that every driver takes.
 pub const KEYS: &[&str] = &[
@@ -48,11 +52,42 @@ pub const KEYS: &[&str] = &[
     "ssh.host_key",
     "ssh.accept_new_host_key",
     "ssh.idle_timeout",
+    "ssh.sudo",
+    "ssh.options",
+    "ssh.identities_only",
+    "ssh.jump_user",
+    "ssh.jump_port",
+    "ssh.jump_key",
+    "ssh.jump_password",
+    "ssh.jump_command",
+    "deploy",
+    "agent_only",
+    "priv_key",
+    "pub_key",
+    "master_sign_pub_file",
+    "enable_cloud_grains",
+    "file_map",
+    "preflight_cmds",
+    "inline_script",
+    "sync_after_install",
+    "start_action",
+    "remove_config_on_destroy",
+    "shutdown_on_destroy",
+    "limits.uploads",
+    "limits.keygen",
+    "limits.jump_logins",
 ];
 
 /// Keys whose table is one secret's source, and so is replaced instead of merged.
-pub const SECRET_KEYS: &[&str] =
-    &["ssh.passphrase", "ssh.password", "ssh.sudo_password", "token", "personal_access_token"];
+pub const SECRET_KEYS: &[&str] = &[
+    "ssh.passphrase",
+    "ssh.password",
+    "ssh.sudo_password",
+    "ssh.jump_password",
+    "priv_key",
+    "token",
+    "personal_access_token",
+];
 
 const OFFICIAL_MIRROR: &str = "https://packages.broadcom.com/artifactory/saltproject-generic/onedir";
 
@@ -71,8 +106,16 @@ pub struct Plan {
     pub grains: Map<String, Json>,
     pub key_bits: u16,
     pub keygen: Keygen,
-    /// It is to be a master, with `master_config`, and not a minion.
-    pub make_master: bool,
+    /// A key pair to use instead of a new one.
+    pub private_key: Option<SecretSource>,
+    pub public_key: Option<String>,
+    /// The master's signing key must be the one in this file.
+    pub signing_key_file: Option<PathBuf>,
+    pub role: Role,
+    pub actions: Actions,
+    /// Whether it gets salt-cloud's own grain.
+    pub cloud_grains: bool,
+    pub listing: Option<Listing>,
     pub master_config: Map<String, Json>,
     pub id_pattern: Option<IdPattern>,
     pub wait: Option<Duration>,
@@ -80,29 +123,35 @@ pub struct Plan {
     pub answer_timeout: Duration,
 }
 
+/// What a machine is to become.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Minion,
+    /// With `master_config`, and no minion.
+    Master,
+    /// Only the agent, for salt-ssh.
+    Agent,
+    /// It only has to exist, and let us in.
+    Bare,
+}
+
+impl Role {
+    fn read(node: &Node) -> Result<Self> {
+        let is = |key, value| node.get(key).map(|set| set == Some(value));
+        Ok(match (is("deploy", false)?, is("make_master", true)?, is("agent_only", true)?) {
+            (true, ..) => Self::Bare,
+            (_, true, _) => Self::Master,
+            (.., true) => Self::Agent,
+            _ => Self::Minion,
+        })
+    }
+}
+
 /// Where a minion's key is made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Keygen {
     Local,
     Target,
-}
-
-#[derive(Debug, Clone, Default)]
-pub struct SshSettings {
-    pub user: Option<String>,
-    pub port: Option<u16>,
-    pub keys: Vec<PathBuf>,
-    pub passphrase: Option<SecretSource>,
-    pub password: Option<SecretSource>,
-    pub sudo_password: Option<SecretSource>,
-    pub jump: Option<Jumps>,
-    /// Only a provider sets this; a user's is in ssh_config.
-    pub proxy_command: Option<String>,
-    pub config: Option<PathBuf>,
-    pub known_hosts: Option<Vec<PathBuf>>,
-    pub host_key: Option<HostKeyPin>,
-    pub accept_new_host_key: bool,
-    pub idle_timeout: Option<Duration>,
 }
 
 #[derive(Debug, Clone)]
@@ -117,6 +166,8 @@ pub struct AgentSettings {
 pub enum AgentChoice {
     MastersVersion,
     Version(Version),
+    /// Any release of a line such as 3006.
+    Line(u32),
     File(PathBuf),
 }
 
@@ -136,13 +187,24 @@ impl Plan {
             grains: node.get("grains")?.unwrap_or_default(),
             key_bits: node.get("keysize")?.map_or(2048, |KeyBits(bits)| bits),
             keygen: node.get("keygen")?.unwrap_or(Keygen::Local),
-            make_master: node.get("make_master")?.unwrap_or(false),
+            private_key: node.get("priv_key")?,
+            public_key: node.get("pub_key")?,
+            signing_key_file: node.get("master_sign_pub_file")?,
+            role: Role::read(node)?,
+            actions: Actions::read(node)?,
+            cloud_grains: node.get("enable_cloud_grains")?.unwrap_or(false),
+            listing: None,
             master_config: node.get("master_config")?.unwrap_or_default(),
             id_pattern: node.get("id_pattern")?,
             wait: node.get("wait")?,
             timeout: node.get("timeout")?,
             answer_timeout: node.get("answer_timeout")?.unwrap_or(Duration::from_secs(90)),
         })
+    }
+
+    /// `alias:driver`, as salt-cloud names a provider.
+    pub fn qualified_provider(&self) -> String {
+        format!("{}:{}", self.provider.split(':').next().unwrap_or_default(), self.driver.name())
     }
 
     pub fn check_id_pattern(&self) -> Result<()> {
@@ -157,31 +219,11 @@ impl Plan {
     }
 }
 
-impl SshSettings {
-    fn read(node: &Node) -> Result<Self> {
-        Ok(Self {
-            user: node.get("ssh.user")?.map(|UserName(name)| name),
-            port: node.get("ssh.port")?,
-            keys: node.get("ssh.key")?.or(node.get("ssh_key_file")?).unwrap_or_default(),
-            passphrase: node.get("ssh.passphrase")?,
-            password: node.get("ssh.password")?,
-            sudo_password: node.get("ssh.sudo_password")?,
-            jump: node.get("ssh.jump")?,
-            proxy_command: None,
-            config: node.get("ssh.config")?,
-            known_hosts: node.get("ssh.known_hosts")?,
-            host_key: node.get("ssh.host_key")?,
-            accept_new_host_key: node.get("ssh.accept_new_host_key")?.unwrap_or(false),
-            idle_timeout: node.get("ssh.idle_timeout")?,
-        })
-    }
-}
-
 impl AgentSettings {
     pub(super) fn read(node: &Node) -> Result<Self> {
         let choice = match node.at("agent").and_then(|agent| agent.last_of(&["file", "version"])) {
             Some("file") => node.get("agent.file")?.map(AgentChoice::File),
-            _ => node.get("agent.version")?.map(AgentChoice::Version),
+            _ => node.get("agent.version")?,
         };
         Ok(Self {
             choice: choice.unwrap_or(AgentChoice::MastersVersion),
@@ -197,6 +239,7 @@ fn check_minion_options(id: &MinionId, node: &Node) -> Result<()> {
         let why = match (key.as_str(), &option.value) {
             ("id", _) if String::from_node(option).is_ok_and(|named| named == id.as_str()) => continue,
             ("id" | "append_domain" | "id_function", _) => "the minion's id is the NAME that you give",
+            ("pki_dir", Value::Text(path)) if path.trim_end_matches('/') == "/etc/salt/pki/minion" => continue,
             ("pki_dir" | "root_dir", _) => "the minion's keys are kept in /etc/salt/pki/minion",
             ("open_mode", Value::Bool(false)) => continue,
             ("open_mode", _) => "it makes the minion accept any master",
@@ -238,14 +281,17 @@ impl FromNode for Keygen {
     }
 }
 
-impl FromNode for Version {
+impl FromNode for AgentChoice {
     fn from_node(node: &Node) -> Result<Self, String> {
         let text = match node.value {
             // `--set` gives a fraction only where it reads back as typed; in a file, 3006.10 has lost its 0.
             Value::Float(number) if matches!(node.origin, super::node::Origin::Flag(_)) => format!("{number:?}"),
             _ => String::from_node(node)?,
         };
-        text.parse().map_err(|why| format!("is wrong: {why}"))
+        match text.parse() {
+            Ok(line @ 3006..=9999) => Ok(Self::Line(line)),
+            _ => text.parse().map(Self::Version).map_err(|why| format!("is wrong: {why}")),
+        }
     }
 }
 
@@ -258,47 +304,25 @@ impl FromNode for KeyBits {
     }
 }
 
-struct UserName(String);
-
-impl FromNode for UserName {
-    fn from_node(node: &Node) -> Result<Self, String> {
-        let name = String::from_node(node)?;
-        Destination::check_user(&name).map(|()| Self(name)).map_err(|why| format!("is wrong: {why}"))
-    }
-}
-
-/// Jump hosts in order, as for `ssh -J`. Empty means none, whatever ssh_config says.
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Jumps(pub Vec<Destination>);
-
-impl std::str::FromStr for Jumps {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        text.split(',').filter(|_| text != "none").map(str::parse).collect::<Result<_, _>>().map(Self)
-    }
-}
-
-impl FromNode for Jumps {
-    fn from_node(node: &Node) -> Result<Self, String> {
-        Vec::<String>::from_node(node)?.join(",").parse().map_err(|why| format!("is wrong: {why}"))
-    }
-}
-
 #[derive(Debug, Clone)]
 pub struct IdPattern {
     text: String,
-    whole: Regex,
+    whole: Arc<Regex>,
 }
 
 impl FromNode for IdPattern {
     fn from_node(node: &Node) -> Result<Self, String> {
-        let text = String::from_node(node)?;
+        // Compiling one takes longer than all else in a plan, and a map's machines share theirs.
+        static LATEST: Mutex<Option<IdPattern>> = Mutex::new(None);
+        let (text, mut latest) = (String::from_node(node)?, LATEST.lock().expect("no holder panics"));
+        if let Some(pattern) = latest.as_ref().filter(|pattern| pattern.text == text) {
+            return Ok(pattern.clone());
+        }
         // Checked alone first, since `a)|(b` would be valid once wrapped, and match too much.
         let whole = Regex::new(&text).and_then(|_| Regex::new(&format!("^(?:{text})$"))).map_err(|error| {
             let cause = error.to_string();
             format!("is not a regular expression: {}", cause.rsplit("error: ").next().unwrap_or_default())
         })?;
-        Ok(Self { text, whole })
+        Ok(latest.insert(Self { text, whole: whole.into() }).clone())
     }
 }

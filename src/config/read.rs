@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::node::{Node, Origin, Value, join};
-use crate::error::{Result, nearest};
-use crate::model::{Destination, HostKeyPin, Sha256Digest};
+use crate::error::{Code, Error, Result, nearest};
+use crate::model::{Destination, HostKeyPin, MinionId, Sha256Digest};
 
 pub trait FromNode: Sized {
     /// The error finishes the sentence "`key` …".
@@ -167,4 +167,35 @@ macro_rules! from_text {
         }
     )*};
 }
-from_text!(Destination, HostKeyPin, Sha256Digest);
+from_text!(HostKeyPin, Sha256Digest);
+
+impl FromNode for Destination {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        match String::from_node(node)?.trim() {
+            // YAML folds a line that is indented too far into this one, and that line may be a password.
+            text if text.contains(char::is_whitespace) => Err("has a space or runs on into the next line".into()),
+            text => text.parse().map_err(|why| format!("is wrong: {why}")),
+        }
+    }
+}
+
+/// Its error does not quote the text, which in a mis-indented file may be a secret.
+pub fn machine_name(text: &str, origin: &Origin) -> Result<MinionId> {
+    text.parse().map_err(|_| {
+        Error::new(Code::BadId, format!("{origin}: this is not a minion id"))
+            .hint("an id has up to 200 letters, digits, '.', '-' and '_'; check the indentation, and that a space follows each colon")
+    })
+}
+
+/// A list, or text with commas.
+pub struct CommaList(pub Vec<String>);
+
+impl FromNode for CommaList {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        let items = match String::from_node(node) {
+            Ok(text) => text.split(',').map(|item| item.trim().to_owned()).filter(|item| !item.is_empty()).collect(),
+            Err(_) => Vec::from_node(node)?,
+        };
+        Ok(Self(items))
+    }
+}

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
+use sha2::{Digest, Sha256};
 
 use super::node::{Node, Value};
 use super::read::{FromNode, must_be};
@@ -14,6 +15,16 @@ pub enum SecretSource {
     File(PathBuf),
     /// A program and its arguments.
     Command(Vec<String>),
+}
+
+impl SecretSource {
+    /// The same for the same source, and no secret itself.
+    pub fn identity(&self) -> String {
+        match self {
+            Self::Literal(secret) => hex::encode(Sha256::digest(secret.expose_secret())),
+            other => format!("{other:?}"),
+        }
+    }
 }
 
 const FORMS: &str = "text, { env = \"NAME\" }, { file = \"PATH\" } or { command = \"…\" }";

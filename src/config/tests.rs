@@ -3,21 +3,12 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::testing::Folder;
 use super::*;
 use crate::error::{Code, Result};
 
 fn plan_of(files: &[(&str, &str)], profile: &str, assignments: &[&str]) -> Result<Plan> {
-    let folder = tempfile::tempdir().unwrap();
-    for (name, text) in files {
-        let path = folder.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
-    }
-    let mut overrides = Overrides::default();
-    for assignment in assignments {
-        overrides.assign(assignment)?;
-    }
-    Settings::load(folder.path())?.plan(profile, "web-1".parse().unwrap(), &overrides)
+    Folder::with(files).plan(profile, assignments)
 }
 
 /// The message and hint for a profile `p` whose body starts on line 3.
@@ -37,10 +28,13 @@ fn saltify_needs_no_file() {
 #[test]
 fn every_example_in_the_repository_resolves() {
     for folder in [".", "vagrant"] {
-        let settings = Settings::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap();
-        assert!(settings.profile_names().count() > 2);
-        for profile in settings.profile_names() {
-            settings.plan(profile, "web-1".parse().unwrap(), &Overrides::default()).unwrap();
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
+        let settings = Settings::load(&folder, &folder).unwrap();
+        let profiles = settings.library.profiles().unwrap();
+        assert!(profiles.len() > 2);
+        for (profile, _) in profiles {
+            let entry = Entry::new("web-1".parse().unwrap(), Some(&profile));
+            settings.resolve(&entry, &Overrides::default()).unwrap().into_outline().unwrap();
         }
     }
 }
@@ -48,8 +42,8 @@ fn every_example_in_the_repository_resolves() {
 #[test]
 fn every_key_is_in_the_manual() {
     let manual = include_str!("../../docs/settings.md");
-    for key in plan::KEYS {
-        assert!(manual.contains(&format!("| `{key}` |")), "{key} is missing");
+    for key in plan::KEYS.iter().chain(driver::DRIVERS[0].1) {
+        assert!(manual.contains(&format!("`{key}`")), "{key} is missing");
     }
     for (driver, keys) in &driver::DRIVERS[1..] {
         let page = fs::read_to_string(format!("{}/docs/{driver}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
@@ -94,7 +88,7 @@ fn a_mistake_names_file_line_and_the_nearest_key() {
         ("id_pattern = 'a)|(b'", "is not a regular expression"),
         ("minion.open_mode = true", "accept any master"),
         ("minion.verify_master_pubkey_sign = false", "can't be set"),
-        ("ssh.password = 'sdb://vault/pw'", "can't resolve"),
+        ("ssh.password = '-----BEGIN PGP MESSAGE-----'", "can't resolve"),
         ("host = “web”", "curly quotes"),
     ] {
         let said = complaint(body);

@@ -1,30 +1,69 @@
 //! TOML files and `--set` arguments, read into nodes.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use toml::de::{DeTable, DeValue};
 
 use super::node::{Node, Origin, Table, Value};
-use crate::error::{Code, Error, OrFail, Result};
+use super::read::must_be;
+use super::text::read_text;
+use crate::error::{Code, OrFail, Result};
 
-const LARGEST_FILE: u64 = 16 << 20;
+const FORMAT: u16 = 1;
 
-pub fn read_text(path: &Path) -> Result<String> {
-    let mut text = String::new();
-    File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_string(&mut text))
-        .or_fail(Code::Settings, || format!("can't read {}", path.display()))
-        .map_err(|error| error.hint("it must be a readable text file, saved as UTF-8"))?;
-    if text.len() as u64 > LARGEST_FILE {
-        return Err(Error::new(Code::Settings, format!("{} is over the limit of 16 MiB", path.display())));
+/// Reads a file and takes out its optional `format` number.
+pub fn read_versioned(path: &Path, base: &Path) -> Result<Node> {
+    let mut node = read_file(path, base)?;
+    if let Some(format) = node.at("format").filter(|format| format.table().is_none()) {
+        if node.get("format")? != Some(FORMAT) {
+            return Err(format
+                .origin
+                .error(format!("this release reads format {FORMAT} only"))
+                .hint("upgrade provision"));
+        }
+        node.take("format");
     }
-    Ok(text)
+    Ok(node)
 }
 
-pub fn read_file(path: &Path, base: &Path) -> Result<Node> {
+/// The tables of all the files in the folder `kind`, each name once.
+pub fn read_named(base: &Path, kind: &str) -> Result<Table> {
+    let folder = base.join(kind);
+    let listing = std::fs::read_dir(&folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = match listing {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        listing => listing.or_fail(Code::Settings, || format!("can't list {}", folder.display()))?,
+    };
+    // Editors and macOS leave hidden files beside the real ones.
+    paths.retain(|path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        name.ends_with(".toml") && !name.starts_with('.')
+    });
+    paths.sort();
+
+    let mut named = Table::new();
+    for path in paths {
+        for (name, node) in read_versioned(&path, base)?.table().into_iter().flatten() {
+            if node.table().is_none() {
+                return Err(node
+                    .origin
+                    .error(format!("`{name}` {}", must_be("a table", node)))
+                    .hint(format!("each of the {kind} starts with its name in brackets, such as [web]")));
+            }
+            if let Some(first) = named.insert(name.clone(), node.clone()) {
+                return Err(node
+                    .origin
+                    .error(format!("`{name}` is already defined at {}", first.origin))
+                    .hint("rename one"));
+            }
+        }
+    }
+    Ok(named)
+}
+
+fn read_file(path: &Path, base: &Path) -> Result<Node> {
     let text = read_text(path)?;
     let line_ends: Vec<usize> = text.match_indices('\n').map(|(offset, _)| offset).collect();
     let (path, base): (Arc<Path>, Arc<Path>) = (path.into(), base.into());

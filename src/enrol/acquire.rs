@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 use super::goal::Goal;
 use super::run::Run;
 use super::{standing, target};
+use crate::bootstrap::FileCopy;
+use crate::config::Role;
 use crate::error::{Code, Error, Result};
 use crate::journal::{Login, Record, Step};
 use crate::model::{Attempt, Instance, Stage};
@@ -40,10 +42,19 @@ impl Run<'_> {
             standing::check_master(&master.facts, &self.events)?;
             standing::check_id_is_free(&master.keys(&self.plan.id).await?, &self.context.options)?;
         }
+        FileCopy::list(&self.plan.actions.files)?;
         let draft = provider.draft(name).await?;
         self.report.changes.push(format!("create {}", draft.summary));
         if self.context.options.dry_run {
-            self.report.changes.push(if self.masterless { "install a master on it" } else { "enrol it" }.into());
+            self.report.changes.push(
+                match self.plan.role {
+                    Role::Minion => "enrol it",
+                    Role::Master => "install a master on it",
+                    Role::Agent => "install the agent on it",
+                    Role::Bare => "log in to it",
+                }
+                .into(),
+            );
             return Ok(None);
         }
         // What went with a machine that was destroyed behind our back, such as its DNS record, would be orphaned.

@@ -9,6 +9,9 @@ use crate::error::{Code, Error, Result};
 use crate::journal::Step;
 use crate::model::Version;
 
+/// The newest release of each line that provision has been tested with.
+const LATEST_KNOWN: [&str; 3] = ["3006.29", "3007.16", "3008.4"];
+
 pub enum NewAgent {
     Cached(Box<Agent>),
     Release(Version),
@@ -76,6 +79,13 @@ impl Run<'_> {
         let version = match &settings.choice {
             AgentChoice::MastersVersion => default.upstream(),
             AgentChoice::Version(version) => version.clone(),
+            AgentChoice::Line(line) => {
+                let at_hand = installed.and_then(|salt| salt.version.as_ref()).into_iter().chain([default]);
+                match at_hand.filter(|version| version.line() == *line).max() {
+                    Some(version) => version.upstream(),
+                    None => self.newest_release(facts, Some(*line))?,
+                }
+            }
             AgentChoice::File(path) => {
                 let agent = self.context.agents.local(path, &settings.sha256, true, &self.events).await?;
                 if agent.arch != arch {
@@ -94,8 +104,24 @@ impl Run<'_> {
         Ok((!is_there).then_some(NewAgent::Release(version)))
     }
 
-    /// Opens the run on the machine, and sends it any new agent.
-    pub async fn begin_with(&mut self, facts: &Facts, agent: Option<&NewAgent>) -> Result<()> {
+    /// The newest in the cache, or else the newest that we know of.
+    pub fn newest_release(&self, facts: &Facts, line: Option<u32>) -> Result<Version> {
+        let (arch, fits) = (facts.arch()?, |version: &Version| line.is_none_or(|line| version.line() == line));
+        let cached = self
+            .context
+            .agents
+            .list()?
+            .into_iter()
+            .filter(|agent| agent.arch == arch && agent.is_release(&agent.version));
+        let known = LATEST_KNOWN.into_iter().map(|version| version.parse().expect("a version")).rfind(fits);
+        cached.map(|agent| agent.version).filter(fits).max().or(known).ok_or_else(|| {
+            Error::new(Code::Agent, format!("no release of Salt {} is known", line.unwrap_or_default()))
+                .hint("name a whole version, such as 3007.16")
+        })
+    }
+
+    /// Opens the run on the machine, and sends it any new agent. The user's own actions are for the `first` time.
+    pub async fn begin_with(&mut self, facts: &Facts, agent: Option<&NewAgent>, first: bool) -> Result<()> {
         let agents = &self.context.agents;
         let agent = match agent {
             Some(NewAgent::Cached(agent)) => Some(*agent.clone()),
@@ -113,8 +139,11 @@ impl Run<'_> {
         self.will(Step::Install)?;
         let (run, events) = (self.journal.run.clone(), self.events.clone());
         self.machine().begin(&run, facts).await?;
+        if first {
+            self.act_before().await?;
+        }
         if let Some(((file, payload), agent)) = upload {
-            self.machine().push(&agent, &file, &payload, &events).await?;
+            self.context.turns.upload(self.machine().push(&agent, &file, &payload, &events)).await?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use super::run::Run;
 use super::target;
 use crate::bootstrap::{Facts, Machine};
 use crate::config::SshSettings;
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
 use crate::journal::{Login, Record};
 use crate::model::Stage;
 use crate::ssh::{Connection, KnownKeys, Target};
@@ -32,6 +32,19 @@ impl Run<'_> {
     pub fn is_recorded_machine(&self) -> bool {
         let host_key = |record: &Record| record.login.as_ref()?.host_keys.machine.clone();
         self.recorded.as_ref().and_then(host_key).is_some_and(|key| Some(key) == host_key(&self.journal.record))
+    }
+
+    /// For work that leaves any minion on the machine as it is.
+    pub fn keep_recorded_minion(&mut self) -> Result<()> {
+        let Some(record) = self.recorded.clone().filter(|record| record.minion.is_some()) else { return Ok(()) };
+        if !self.is_recorded_machine() {
+            return Err(Error::new(Code::IdTaken, "this name is on record for a minion on another machine")
+                .hint("choose another name, or remove that minion with -d"));
+        }
+        let own = &mut self.journal.record;
+        (own.master, own.minion, own.profile, own.listing) =
+            (record.master, record.minion, record.profile, record.listing);
+        Ok(())
     }
 
     pub fn is_at_recorded_place(&self) -> bool {

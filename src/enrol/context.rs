@@ -5,7 +5,9 @@ use std::sync::Arc;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
+use super::looked_up::LookedUp;
 use super::target;
+use super::turns::Turns;
 use crate::agent::Agents;
 use crate::config::{Overrides, Plan, Settings};
 use crate::error::{Code, Error, Result};
@@ -31,7 +33,7 @@ pub struct Options {
 }
 
 pub struct Context {
-    pub settings: Settings,
+    pub settings: Arc<Settings>,
     pub overrides: Overrides,
     pub options: Options,
     pub store: Store,
@@ -41,6 +43,8 @@ pub struct Context {
     pub events: Events,
     pub cancel: CancellationToken,
     pub location: Location,
+    pub turns: Arc<Turns>,
+    pub looked_up: Arc<LookedUp>,
     pub master: OnceCell<Result<Master>>,
 }
 
@@ -57,7 +61,7 @@ impl Context {
         let id = location.remote.as_ref().and_then(|target| target.destination.host.parse().ok());
         let record = id.map(|id| self.store.record(&id)).transpose()?.flatten();
         if let Some(record) = record.filter(|record| record.runs_master) {
-            let plan = self.plan_with(&record, &Overrides::default())?;
+            let plan = self.resolve_record(&record, None, &Overrides::default())?.into_plan(&Default::default())?;
             let gone = || Error::new(Code::NoMaster, format!("the master's machine, {}, no longer exists", record.id));
             let target = self.recorded_target(&plan, &record).await?;
             location.remote = Some(target.ok_or_else(|| gone().hint("make it again with `provision master install`"))?);
@@ -78,6 +82,8 @@ impl Context {
             events: self.events.clone(),
             cancel: if undoing { CancellationToken::new() } else { self.cancel.clone() },
             location: self.location.clone(),
+            turns: self.turns.clone(),
+            looked_up: self.looked_up.clone(),
             master: OnceCell::new_with(Some(Ok(master))),
         }
     }
@@ -98,34 +104,6 @@ impl Context {
         let mut records = self.store.records()?;
         records.retain(|record| record.master == Some(self.location.to_string()));
         Ok(records)
-    }
-
-    /// The plan for a command that was given only a name: its record, between its profile and the flags.
-    pub fn plan_for(&self, record: &Record) -> Result<Plan> {
-        self.plan_with(record, &self.overrides)
-    }
-
-    fn plan_with(&self, record: &Record, flags: &Overrides) -> Result<Plan> {
-        let mut overrides = Overrides::default();
-        if let Some(login) = record.login.as_ref().filter(|_| !record.has_provider_address()) {
-            overrides.text("the record", "host", &login.host);
-            overrides.text("the record", "ssh.user", &login.user);
-            overrides.text("the record", "ssh.port", &login.port.to_string());
-        }
-        let overrides = overrides.beneath(flags);
-        if self.settings.profile_names().any(|name| name == record.profile) {
-            let mut with_provider = Overrides::default();
-            with_provider.text("the record", "provider", &record.provider);
-            return self.settings.plan(&record.profile, record.id.clone(), &with_provider.beneath(&overrides));
-        }
-        if record.has_provider_address() {
-            return Err(Error::new(
-                Code::Settings,
-                format!("it was made with the profile `{}`, which is not in the settings", record.profile),
-            )
-            .hint("restore that profile, or name its folder with --settings"));
-        }
-        self.settings.plain_plan(record.id.clone(), &overrides)
     }
 
     pub fn check_master(&self, recorded: Option<&String>) -> Result<()> {

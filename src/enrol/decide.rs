@@ -9,6 +9,7 @@ use crate::bootstrap::{Facts, Init, MasterLink, MinionConfig};
 use crate::error::{Code, Error, Result};
 use crate::event::Event;
 use crate::journal::Minion;
+use crate::keygen::KeyPair;
 use crate::master::{Facts as MasterFacts, Master};
 use crate::model::{Keys, Outcome, PublicPem, Trust};
 
@@ -17,6 +18,8 @@ pub struct Work {
     pub agent: Option<NewAgent>,
     /// The key that the machine keeps; `None` to mint one.
     pub kept_key: Option<PublicPem>,
+    /// The user's own key pair, in place of a new one.
+    pub given_key: Option<KeyPair>,
     /// No job has shown yet that this machine is the kept key's holder.
     pub key_in_doubt: bool,
     pub config: Option<MinionConfig>,
@@ -31,6 +34,7 @@ impl Run<'_> {
         let (master, keys) = (&link.facts, link.keys(&self.plan.id).await?);
         let (options, identity) = (&self.context.options, &facts.identity);
         standing::check_master(master, &self.events)?;
+        standing::check_signing_key(self.plan, master, &self.events)?;
 
         let (own_key, answer) = self.own_key(facts, &keys, master).await?;
         if own_key.is_none() {
@@ -48,6 +52,7 @@ impl Run<'_> {
         let has_salt_files = identity.has_foreign_config
             || (!enrolled && (identity.has_private_key || identity.configured_id.is_some()));
         let work = Work {
+            given_key: if enrolled { None } else { self.given_key().await? },
             outcome: if enrolled { Outcome::Updated } else { Outcome::Enrolled },
             agent: self.agent_for_minion(facts, &master.version, enrolled, goal).await?,
             kept_key: own_key.filter(|_| goal != Goal::Rekey),
@@ -56,6 +61,12 @@ impl Run<'_> {
             config,
             keys_before: keys,
         };
+
+        // Moving an id with the key that it has would leave its old machine trusted.
+        if work.given_key.as_ref().is_some_and(|key| work.keys_before.accepted.as_ref() == Some(&key.public)) {
+            return Err(Error::new(Code::IdTaken, "`priv_key` is the key that would be revoked")
+                .hint("remove pub_key and priv_key, or first remove the id with -d"));
+        }
 
         let changes = changes(&work, facts, answer);
         let version = work
@@ -86,7 +97,22 @@ impl Run<'_> {
             self.events.warn(format!("its former id stays accepted until `provision -d {former} --keep-machine`"));
         }
         self.report.changes.extend(changes);
+        if !enrolled {
+            self.plan_actions()?;
+        }
         Ok(Some(work))
+    }
+
+    async fn given_key(&self) -> Result<Option<KeyPair>> {
+        let fail = |why| {
+            Error::new(Code::Settings, format!("`priv_key` {why}"))
+                .hint("remove pub_key and priv_key, and a new pair is made")
+        };
+        let public = self.plan.public_key.as_deref();
+        match self.context.credentials.secrets.resolve_optional("priv_key", self.plan.private_key.as_ref()).await? {
+            Some(private) => KeyPair::read(&private, public).map(Some).map_err(fail),
+            None => public.map_or(Ok(None), |_| Err(fail("is not set, but `pub_key` is"))),
+        }
     }
 
     pub fn record_minion(&mut self, public_key: &PublicPem, trust: Trust) {

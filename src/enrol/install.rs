@@ -10,7 +10,6 @@ use crate::config::Keygen;
 use crate::error::Result;
 use crate::event::Event;
 use crate::journal::Step;
-use crate::keygen;
 use crate::master::Watch;
 use crate::model::{Keys, Outcome, PublicPem, Stage, Trust};
 
@@ -18,16 +17,18 @@ impl Run<'_> {
     /// The key is minted while the agent travels.
     pub async fn push_and_mint(&mut self, facts: &Facts, work: &Work) -> Result<Option<NewKey>> {
         self.enter(Stage::Push).await?;
-        let (bits, needs_key) = (self.plan.key_bits, work.kept_key.is_none());
-        let minting = (needs_key && self.plan.keygen == Keygen::Local).then(|| tokio::spawn(keygen::mint(bits)));
+        let (bits, turns) = (self.plan.key_bits, self.context.turns.clone());
+        let needs_key = work.kept_key.is_none() && work.given_key.is_none();
+        let minting = (needs_key && self.plan.keygen == Keygen::Local)
+            .then(|| tokio::spawn(async move { turns.mint(bits).await }));
         if let (Outcome::Enrolled, Some(login)) = (work.outcome, &self.journal.record.login) {
             let kwargs = json!({"name": self.plan.id, "host": login.host, "port": login.port, "username": login.user});
             self.fire("deploying", "executing deploy script", json!({"kwargs": kwargs})).await?;
         }
-        self.begin_with(facts, work.agent.as_ref()).await?;
+        self.begin_with(facts, work.agent.as_ref(), work.outcome == Outcome::Enrolled).await?;
         Ok(match minting {
             Some(minting) => Some(NewKey::Minted(minting.await.expect("key generation does not panic"))),
-            None => needs_key.then_some(NewKey::OnMachine { bits }),
+            None => work.given_key.clone().map(NewKey::Minted).or(needs_key.then_some(NewKey::OnMachine { bits })),
         })
     }
 

@@ -14,9 +14,6 @@ use crate::journal::Step;
 use crate::master::{Location, Master};
 use crate::model::{Outcome, Stage};
 
-/// What a master gets when neither the settings nor the cache name a version.
-const LATEST_KNOWN: &str = "3008.4";
-
 pub async fn stages(run: &mut Run<'_>) -> Result<Outcome> {
     (run.masterless, run.journal.record.master, run.journal.record.runs_master) = (true, None, true);
     run.plan.check_id_pattern()?;
@@ -39,8 +36,9 @@ pub async fn stages(run: &mut Run<'_>) -> Result<Outcome> {
         return Ok(Outcome::Planned);
     }
 
+    let first = facts.master.drop_in.is_none();
     run.enter(Stage::Push).await?;
-    run.begin_with(&facts, agent.as_ref()).await?;
+    run.begin_with(&facts, agent.as_ref(), first).await?;
     run.enter(Stage::Preflight).await?;
     let events = run.events.clone();
     run.machine().preflight(&[], &events).await?;
@@ -50,11 +48,17 @@ pub async fn stages(run: &mut Run<'_>) -> Result<Outcome> {
     run.will(Step::Start)?;
     run.machine().start_master().await?;
     run.prove_master().await?;
+    if first {
+        run.run_inline_script().await?;
+        if run.plan.actions.start_action.is_some() || run.plan.actions.sync.is_some() {
+            events.warn("it has no minion, so start_action and sync_after_install are not run");
+        }
+    }
     if facts.init == Init::None {
         events.warn("the machine has no init system that we know, so the master will not survive a restart");
     }
     events.note(format!("enrol minions into it with --master ssh://{}", run.plan.id));
-    Ok(if facts.master.drop_in.is_some() { Outcome::Updated } else { Outcome::Enrolled })
+    Ok(if first { Outcome::Enrolled } else { Outcome::Updated })
 }
 
 fn changes(facts: &Facts, agent: Option<&NewAgent>, config: &str) -> Vec<String> {
@@ -70,16 +74,6 @@ fn changes(facts: &Facts, agent: Option<&NewAgent>, config: &str) -> Vec<String>
 }
 
 impl Run<'_> {
-    fn keep_recorded_minion(&mut self) -> Result<()> {
-        let Some(record) = self.recorded.clone().filter(|record| record.minion.is_some()) else { return Ok(()) };
-        if !self.is_recorded_machine() {
-            return Err(Error::new(Code::IdTaken, "this name is on record for a minion on another machine")
-                .hint("choose another name, or remove that minion with -d"));
-        }
-        (self.journal.record.master, self.journal.record.minion) = (record.master, record.minion);
-        Ok(())
-    }
-
     async fn agent_for_master(&self, facts: &Facts) -> Result<Option<NewAgent>> {
         let master = &facts.master;
         // Making it sign would lock its minions out.
@@ -94,16 +88,7 @@ impl Run<'_> {
         if master.has_launcher && self.plan.agent.choice == AgentChoice::MastersVersion {
             return Ok(None);
         }
-        let arch = facts.arch()?;
-        let cached = self
-            .context
-            .agents
-            .list()?
-            .into_iter()
-            .filter(|agent| agent.arch == arch && agent.is_release(&agent.version));
-        let default =
-            cached.map(|agent| agent.version).max().unwrap_or_else(|| LATEST_KNOWN.parse().expect("a version"));
-        self.missing_agent(facts, &default).await
+        self.missing_agent(facts, &self.newest_release(facts, None)?).await
     }
 
     /// It must take a job, and sign.

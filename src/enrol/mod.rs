@@ -1,6 +1,7 @@
 //! One machine's life: enrolment as a row of stages, its undo, and its removal.
 
 mod acquire;
+mod actions;
 mod agent;
 mod connect;
 mod context;
@@ -9,6 +10,8 @@ mod fault;
 mod goal;
 mod install;
 mod install_master;
+mod looked_up;
+mod planning;
 mod prove;
 mod remove;
 mod report;
@@ -16,7 +19,9 @@ mod run;
 mod settle;
 mod standing;
 mod target;
+mod turns;
 mod visit;
+mod without_minion;
 
 pub use self::context::{Context, Options};
 pub use self::goal::Goal;
@@ -24,19 +29,21 @@ pub use self::remove::{describe_removal, remove};
 pub use self::report::Report;
 use self::run::Run;
 pub use self::settle::recover;
+pub use self::target::recorded_login;
+pub use self::turns::Turns;
 pub use self::visit::{Errand, visit};
-use crate::config::Plan;
+use crate::config::{Plan, Role};
 use crate::error::Result;
-use crate::model::Outcome;
+use crate::model::{Outcome, Stage};
 
 /// Ends with a minion that has answered through the master, or with everything as it was.
 pub async fn enrol(context: &Context, plan: &Plan, goal: Goal) -> Report {
     let mut run = Run::new(context, plan);
     let work = async {
-        if plan.make_master && goal == Goal::Enrol {
-            install_master::stages(&mut run).await
-        } else {
-            stages(&mut run, goal).await
+        match (goal, plan.role) {
+            (Goal::Enrol, Role::Master) => install_master::stages(&mut run).await,
+            (Goal::Enrol, Role::Agent | Role::Bare) => without_minion::stages(&mut run).await,
+            _ => stages(&mut run, goal).await,
         }
     };
     let result = match context.interruptible(plan, work).await {
@@ -68,5 +75,9 @@ async fn stages(run: &mut Run<'_>, goal: Goal) -> Result<Outcome> {
     run.preseed(&work, key).await?;
     let watch = run.start(&facts).await?;
     run.prove(&work, watch).await?;
+    if work.outcome == Outcome::Enrolled {
+        run.act_after().await?;
+    }
+    run.enter(Stage::Commit).await?;
     Ok(work.outcome)
 }

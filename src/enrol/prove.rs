@@ -81,8 +81,7 @@ impl Run<'_> {
             }
             was_running = running;
         }
-        self.machine().remove_nonce().await?;
-        self.enter(Stage::Commit).await
+        self.machine().remove_nonce().await
     }
 }
 

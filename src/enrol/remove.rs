@@ -24,10 +24,18 @@ pub fn describe_removal(context: &Context, plan: &Plan, record: Option<&Record>)
     let what = if options.purge { "the minion and the agent" } else { "the minion" };
     match (doomed, host) {
         (Some(instance), _) => steps.push(format!("DESTROY the machine {instance} at {}", plan.provider)),
-        (_, Some(host)) if is_minion => steps.push(format!("remove {what} from {host}")),
+        (_, Some(host)) if is_minion => {
+            steps.extend(removes_files(plan, options.purge).then(|| format!("remove {what} from {host}")));
+            steps.extend(plan.actions.shutdown_on_destroy.then(|| format!("SHUT DOWN {host}")));
+        }
+        (_, Some(host)) if options.purge => steps.push(format!("remove the agent from {host}")),
         _ => {}
     }
     steps
+}
+
+fn removes_files(plan: &Plan, purge: bool) -> bool {
+    purge || plan.actions.remove_config_on_destroy
 }
 
 pub async fn remove(context: &Context, plan: &Plan) -> Report {
@@ -48,6 +56,15 @@ impl Run<'_> {
         }
         if let Some(record) = &self.recorded {
             self.journal.record = record.clone();
+        }
+        // We may have given it only an agent, while something else made it a minion.
+        if self.journal.record.master.is_none()
+            && !self.journal.record.runs_master
+            && let Ok(master) = self.context.master().await
+            && master.keys(id).await?.accepted.is_some()
+        {
+            self.journal.record.master = Some(self.context.location.to_string());
+            self.recorded = Some(self.journal.record.clone());
         }
         self.journal.record.master.take_if(|_| options.no_revoke);
         self.context.check_master(self.journal.record.master.as_ref())?;
@@ -120,7 +137,11 @@ impl Run<'_> {
         }
 
         let mut try_again = false;
-        match if destroy || self.masterless { Ok(()) } else { self.uninstall(purge).await } {
+        let needs_visit = match self.masterless {
+            true => purge,
+            false => removes_files(self.plan, purge) || self.plan.actions.shutdown_on_destroy,
+        };
+        match if needs_visit && !destroy { self.uninstall(purge).await } else { Ok(()) } {
             Err(error) if is_gone(&error) => {
                 try_again = error.code == Code::Unreachable;
                 let remedy =
@@ -220,10 +241,16 @@ impl Run<'_> {
     async fn uninstall(&mut self, purge: bool) -> Result<()> {
         let record = self.journal.record.clone();
         let Some(target) = self.target_of_removal(&record).await? else { return Ok(()) };
+        self.masterless = record.master.is_none();
         self.connect(&target).await?;
-        let facts = self.probe().await?;
+        let (facts, events) = (self.probe().await?, self.events.clone());
 
         self.announce(Stage::Remove);
+        if self.masterless && facts.service.defined {
+            return Err(Error::new(Code::MachineTaken, "it now runs a minion"));
+        } else if self.masterless {
+            return self.machine().remove_agent(&events).await;
+        }
         let (master, id) = (self.context.master().await?, &self.plan.id);
         let ours = Keys { accepted: record.minion.map(|minion| minion.public_key), ..Keys::default() };
         let accepted_since =
@@ -232,8 +259,13 @@ impl Run<'_> {
         if let Some(other) = other.or(accepted_since.map(|_| "enrolled again".into())) {
             return Err(Error::new(Code::MachineTaken, format!("it is now {other}")));
         }
-        let events = self.events.clone();
-        self.machine().remove_minion(purge, &events).await?;
+        if removes_files(self.plan, purge) {
+            self.machine().remove_minion(purge, &events).await?;
+        }
+        // Much later, and by a command that didn't list it, this would be a nasty surprise.
+        if self.plan.actions.shutdown_on_destroy && !self.is_replay {
+            self.machine().shut_down().await?;
+        }
         // It may have asked to be let in again before it was stopped.
         master.swap_keys(id, &Keys::default(), &[None]).await.map(drop)
     }

@@ -52,6 +52,7 @@ impl<'a> Run<'a> {
             created: false,
             login: None,
             minion: None,
+            listing: plan.listing.clone(),
         };
         Self {
             context,
@@ -115,8 +116,8 @@ impl<'a> Run<'a> {
         if self.masterless {
             return Ok(());
         }
-        let Record { id, profile, provider, driver, .. } = &self.journal.record;
-        let mut data = json!({"event": event, "name": id, "profile": profile, "provider": format!("{provider}:{driver}"), "driver": driver});
+        let Record { id, profile, driver, .. } = &self.journal.record;
+        let mut data = json!({"event": event, "name": id, "profile": profile, "provider": self.plan.qualified_provider(), "driver": driver});
         data.as_object_mut().expect("an object").extend(extra.as_object().cloned().unwrap_or_default());
         self.context.master().await?.fire(&format!("salt/cloud/{id}/{suffix}"), data).await;
         Ok(())

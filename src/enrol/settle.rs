@@ -63,7 +63,7 @@ impl Run<'_> {
         let plan = if journal.record.profile == self.plan.profile {
             self.plan.clone()
         } else {
-            self.context.plan_for(&journal.record)?
+            self.context.plan_for(&journal.record).await?
         };
         let mut earlier = Run::new(self.context, &plan);
         earlier.journal = journal;

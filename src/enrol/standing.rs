@@ -2,6 +2,7 @@
 
 use super::context::Options;
 use crate::bootstrap::Identity;
+use crate::config::{Plan, read_text};
 use crate::error::{Code, Error, Result};
 use crate::event::{Event, Events};
 use crate::master::Facts as MasterFacts;
@@ -18,6 +19,22 @@ pub fn check_master(master: &MasterFacts, events: &Events) -> Result<()> {
             Event::Warning,
             format!("the master has {options} set, so others can claim an id; provision does not need it"),
         );
+    }
+    Ok(())
+}
+
+pub fn check_signing_key(plan: &Plan, master: &MasterFacts, events: &Events) -> Result<()> {
+    let Some(path) = &plan.signing_key_file else { return Ok(()) };
+    match &master.signing_key {
+        None => events.once(Event::Warning, "master_sign_pub_file is not used, since the master does not sign"),
+        Some(key) if *key == PublicPem::from(read_text(path)?) => {}
+        Some(_) => {
+            return Err(Error::new(
+                Code::MasterNotTrusted,
+                format!("the master's signing key is not the one in {}", path.display()),
+            )
+            .hint("check that this is the right master, or remove master_sign_pub_file"));
+        }
     }
     Ok(())
 }

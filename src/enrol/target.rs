@@ -53,10 +53,15 @@ pub fn target(plan: &Plan, access: Access, recorded: Option<&Login>, just_create
 
 /// Exactly the machine of `login`, whatever the flags now say. A provider's machine may have moved, to `access`.
 pub fn same_machine(plan: &Plan, login: &Login, access: Access) -> Target {
-    let mut settings = SshSettings { host_key: None, accept_new_host_key: false, jump: None, ..plan.ssh.clone() };
+    let settings = SshSettings { host_key: None, accept_new_host_key: false, jump: None, ..plan.ssh.clone() };
     if access.destination.is_some() {
         return target(&Plan { ssh: settings, wait: None, ..plan.clone() }, access, Some(login), false);
     }
+    recorded_login(settings, login)
+}
+
+/// The login that worked, with `settings` for what a record does not keep.
+pub fn recorded_login(mut settings: SshSettings, login: &Login) -> Target {
     fill_gaps(&mut settings, login);
     let destination = Destination { user: Some(login.user.clone()), host: login.host.clone(), port: Some(login.port) };
     Target { destination, settings, known: login.host_keys.clone(), moved: false, wait: Duration::ZERO, fresh: false }

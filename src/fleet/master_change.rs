@@ -78,10 +78,12 @@ impl Change<'_> {
     pub(super) async fn each(&self, context: &Arc<Context>, task: Task, ids: &[MinionId]) -> Result<Vec<Report>> {
         let mut plans = Vec::new();
         for id in ids {
-            plans.extend(context.store.record(id)?.map(|record| context.plan_for(&record)).transpose()?);
+            if let Some(record) = context.store.record(id)? {
+                plans.push(context.plan_for(&record).await?);
+            }
         }
         let mut reports = Vec::new();
-        work::run(context, task, plans, self.at_once, |report| reports.push(report)).await;
+        work::run(context, task, work::Rollout::of(plans, self.at_once), |report| reports.push(report)).await;
         Ok(reports)
     }
 

@@ -1,13 +1,16 @@
 //! Many machines at once, and the changes to a master that concern them all.
 
 mod master_change;
+mod roster;
 mod rotate;
+mod schedule;
 mod sign;
 mod status;
 mod work;
 
 pub use self::master_change::{Change, recover_master};
+pub use self::roster::{HEADER as ROSTER_HEADER, Roster};
 pub use self::rotate::rotate;
 pub use self::sign::sign;
 pub use self::status::{Status, status};
-pub use self::work::{Task, run};
+pub use self::work::{Rollout, Task, run};

@@ -1,13 +1,15 @@
-//! One task for many machines. Each runs on its own, and none holds up another.
+//! One task for many machines. Each runs on its own, and waits only for those that it requires.
 
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use crate::config::Plan;
+use super::schedule::{Next, Schedule};
+use crate::config::{Plan, Role};
 use crate::enrol::{self, Context, Errand, Goal, Report};
+use crate::error::{Code, Error};
 use crate::event::Event;
+use crate::model::Stage;
 
 #[derive(Debug, Clone)]
 pub enum Task {
@@ -17,36 +19,56 @@ pub enum Task {
     Visit(Errand),
 }
 
+pub struct Rollout {
+    pub plans: Vec<Plan>,
+    /// Each pair is a machine and one that it requires, by their places in `plans`.
+    pub requirements: Vec<(usize, usize)>,
+    pub at_once: usize,
+    /// No machine is started once this many have failed.
+    pub max_failures: Option<usize>,
+}
+
+impl Rollout {
+    pub fn of(plans: Vec<Plan>, at_once: usize) -> Self {
+        Self { plans, requirements: Vec::new(), at_once, max_failures: None }
+    }
+}
+
 /// Gives each report to `finished` as its machine ends.
-pub async fn run(
-    context: &Arc<Context>,
-    task: Task,
-    plans: Vec<Plan>,
-    at_once: usize,
-    mut finished: impl FnMut(Report),
-) {
-    // The bridge takes a second to start, which the first SSH logins can share.
-    if plans.iter().any(|plan| !plan.make_master) {
+pub async fn run(context: &Arc<Context>, task: Task, rollout: Rollout, mut finished: impl FnMut(Report)) {
+    let plans = Arc::new(rollout.plans);
+    // The bridge takes a second to start, which the first SSH logins can share. A new master must come first.
+    if plans.iter().all(|plan| plan.role == Role::Minion) {
         let starting = context.clone();
         tokio::spawn(async move { starting.master().await.is_ok() });
     }
 
-    let slots = Arc::new(Semaphore::new(at_once));
+    let mut schedule = Schedule::new(plans.len(), &rollout.requirements, rollout.max_failures);
     let mut machines = JoinSet::new();
-    for plan in plans {
-        let (context, slots, task) = (context.clone(), slots.clone(), task.clone());
-        machines.spawn(async move {
-            let _slot = slots.acquire().await;
-            match task {
-                Task::Enrol(goal) => enrol::enrol(&context, &plan, goal).await,
-                Task::Remove => enrol::remove(&context, &plan).await,
-                Task::Recover => enrol::recover(&context, &plan).await,
-                Task::Visit(errand) => enrol::visit(&context, &plan, errand).await,
-            }
-        });
-    }
-    while let Some(report) = machines.join_next().await {
-        finished(report.expect("a machine's run does not panic"));
+    loop {
+        while machines.len() < rollout.at_once
+            && let Some((index, next)) = schedule.next()
+        {
+            let skipped = match next {
+                _ if context.cancel.is_cancelled() => {
+                    Error::new(Code::Interrupted, "interrupted before it was started")
+                }
+                Next::Blocked(by) => Error::new(Code::Skipped, format!("it requires {}, which failed", plans[by].id)),
+                Next::Stopped => Error::new(Code::Skipped, "it was not started, since --max-failures was reached"),
+                Next::Start => {
+                    let (context, plans, task) = (context.clone(), plans.clone(), task.clone());
+                    machines.spawn(async move { (index, carry_out(&context, &plans[index], task).await) });
+                    continue;
+                }
+            };
+            schedule.skipped(index);
+            let error = skipped.hint("the same command takes up what is left").during(Stage::Acquire);
+            finished(Report { error: Some(error), ..Report::new(&plans[index].id) });
+        }
+        let Some(ended) = machines.join_next().await else { break };
+        let (index, report) = ended.expect("a machine's run does not panic");
+        schedule.ended(index, report.error.is_none());
+        finished(report);
     }
 
     if let Some(Ok(master)) = context.master.get()
@@ -54,5 +76,14 @@ pub async fn run(
     {
         let wait = master.facts.rotation_interval;
         context.events.once(Event::Note, format!("the master rotates its session key within {wait} s; until then a revoked minion that is still connected can run jobs"));
+    }
+}
+
+async fn carry_out(context: &Context, plan: &Plan, task: Task) -> Report {
+    match task {
+        Task::Enrol(goal) => enrol::enrol(context, plan, goal).await,
+        Task::Remove => enrol::remove(context, plan).await,
+        Task::Recover => enrol::recover(context, plan).await,
+        Task::Visit(errand) => enrol::visit(context, plan, errand).await,
     }
 }

@@ -151,6 +151,11 @@ impl Store {
         change.map_or_else(|| durable::remove(&path), |change| durable::write_json(&path, MASTER_CHANGE_FORMAT, change))
     }
 
+    /// The host keys for a roster that we wrote.
+    pub fn roster_known_hosts(&self) -> PathBuf {
+        self.folder.join("roster-known-hosts")
+    }
+
     /// Where providers keep the login keys that they mint: the only secrets in the state folder.
     pub fn login_keys(&self) -> PathBuf {
         self.folder.join("login-keys")

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::Jumps;
+use crate::config::{Jumps, Listing};
 use crate::model::{Instance, MinionId, PublicPem, Trust, Version};
 use crate::ssh::KnownKeys;
 
@@ -14,7 +14,7 @@ pub struct Record {
     pub profile: String,
     pub provider: String,
     pub driver: String,
-    /// Its master's config folder, after the host if that is another machine. `None` if it is only a master.
+    /// Its master's config folder, after the host if that is another machine. `None` if it is no minion.
     pub master: Option<String>,
     /// `master install` put a master on it.
     pub runs_master: bool,
@@ -23,8 +23,10 @@ pub struct Record {
     /// provision created `instance`, and so may destroy it.
     pub created: bool,
     pub login: Option<Login>,
-    /// `None` for a machine that was kept after a failure.
+    /// `None` also for a machine that was kept after a failure.
     pub minion: Option<Minion>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub listing: Option<Listing>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -27,7 +27,7 @@ macro_rules! modules {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("bridge/", $name, ".py")))),*] };
 }
 /// Each may import those before it.
-const MODULES: [(&str, &str); 8] = modules![
+const MODULES: [(&str, &str); 9] = modules![
     "bridge_wire",
     "bridge_config",
     "bridge_store",
@@ -35,6 +35,7 @@ const MODULES: [(&str, &str); 8] = modules![
     "bridge_own_keys",
     "bridge_facts",
     "bridge_bus",
+    "bridge_sdb",
     "bridge_main"
 ];
 

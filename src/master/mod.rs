@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
 use self::client::Client;
@@ -115,6 +115,11 @@ impl Master {
         if let Err(error) = self.client.request::<()>("fire", json!({"tag": tag, "data": data})).await {
             self.events.warn(format!("the event {tag} was not fired: {error}"));
         }
+    }
+
+    /// The value of an `sdb://` URI, or why it has none. `profiles` add to those in the master's config.
+    pub async fn sdb(&self, uri: &str, profiles: Map<String, Value>) -> Result<Result<Value, String>> {
+        self.client.request("sdb", json!({"uri": uri, "profiles": profiles})).await
     }
 
     pub fn watch(&self, minion: &MinionId) -> Watch {

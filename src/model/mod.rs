@@ -58,6 +58,7 @@ pub enum Stage {
     Preseed,
     Start,
     Prove,
+    Finish,
     Commit,
     Undo,
     Revoke,

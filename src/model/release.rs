@@ -14,6 +14,10 @@ pub struct Version {
 }
 
 impl Version {
+    pub fn line(&self) -> u32 {
+        self.major
+    }
+
     pub fn is_newer_than(&self, other: &Self) -> bool {
         (self.major, self.minor) > (other.major, other.minor)
     }

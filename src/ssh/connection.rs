@@ -47,12 +47,17 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(target: &Target, credentials: &Arc<Credentials>, events: &Events) -> Result<Self> {
-        if let Some(missing) = target.settings.keys.iter().find(|key| !key.exists()) {
+        if let Some(missing) = target.settings.keys.iter().chain(&target.settings.jump_keys).find(|key| !key.exists()) {
             let message = format!("the SSH key {} does not exist", missing.display());
-            return Err(Error::new(Code::Settings, message).hint("correct -i or ssh.key"));
+            return Err(Error::new(Code::Settings, message).hint("correct -i, or the setting that names it"));
         }
         let passwords = credentials.passwords(&target.settings).await?;
         let route = route::resolve(&target.destination, &target.settings).await?;
+        if let Some(Hop { user, .. }) = route.last().filter(|hop| target.settings.never_escalate && hop.user != "root")
+        {
+            return Err(Error::new(Code::NoRoot, format!("the login is {user}, and sudo is turned off"))
+                .hint("log in as root, or set sudo to true"));
+        }
         let deadline = Instant::now() + target.wait;
         let mut pause = Duration::from_millis(250);
         loop {
@@ -63,7 +68,11 @@ impl Connection {
             // A booting machine may run sshd before it has its keys. A password is never tried twice.
             let may_be_booting = match error.code {
                 Code::Unreachable => true,
-                Code::LoginFailed => passwords.login.is_none() && (target.fresh || credentials.prompter().is_none()),
+                Code::LoginFailed => {
+                    passwords.login.is_none()
+                        && passwords.jump.is_none()
+                        && (target.fresh || credentials.prompter().is_none())
+                }
                 Code::HostKeyChanged => target.fresh && target.settings.host_key.is_none(),
                 _ => false,
             };
@@ -107,6 +116,7 @@ impl Connection {
                 moved: is_jump || target.moved,
                 accept_new: target.settings.accept_new_host_key,
             };
+            let _turn = if is_jump { Some(credentials.jump_queues.turn(hop.address()).await) } else { None };
             let mut link = connection.verified_link(&policy, events).await?;
             events.debug(format!(
                 "logging in to {}@{}, host key {}",
@@ -117,7 +127,8 @@ impl Connection {
 
             if is_jump {
                 // The machine's password is not for the hosts on the way.
-                let mut own = Passwords { passphrase: connection.passwords.passphrase.clone(), ..Passwords::default() };
+                let Passwords { passphrase, jump, .. } = connection.passwords.clone();
+                let mut own = Passwords { passphrase, login: jump, ..Passwords::default() };
                 auth::log_in(&mut link.session, hop, &format!("@{}", hop.host), credentials, &mut own).await?;
                 connection.keys.jumps.insert(hop.known_as.clone(), link.presented.key.clone());
             } else {

@@ -8,6 +8,7 @@ use russh::keys::PrivateKey;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Mutex;
 
+use super::jump_queues::JumpQueues;
 use crate::config::SshSettings;
 use crate::error::Result;
 use crate::event::Prompter;
@@ -19,18 +20,26 @@ pub struct Passwords {
     pub login: Option<SecretString>,
     pub sudo: Option<SecretString>,
     pub passphrase: Option<SecretString>,
+    pub jump: Option<SecretString>,
 }
 
 pub struct Credentials {
     pub secrets: Secrets,
+    pub(super) jump_queues: JumpQueues,
     prompter: Option<Arc<dyn Prompter>>,
     typed: Mutex<HashMap<String, Option<SecretString>>>,
     decrypted: Mutex<HashMap<PathBuf, Arc<PrivateKey>>>,
 }
 
 impl Credentials {
-    pub fn new(prompter: Option<Arc<dyn Prompter>>) -> Self {
-        Self { secrets: Secrets::default(), prompter, typed: Mutex::default(), decrypted: Mutex::default() }
+    pub fn new(prompter: Option<Arc<dyn Prompter>>, jump_logins: usize) -> Self {
+        Self {
+            secrets: Secrets::default(),
+            jump_queues: JumpQueues::new(jump_logins),
+            prompter,
+            typed: Mutex::default(),
+            decrypted: Mutex::default(),
+        }
     }
 
     pub fn prompter(&self) -> Option<&dyn Prompter> {
@@ -41,6 +50,7 @@ impl Credentials {
         Ok(Passwords {
             login: self.secrets.resolve_optional("ssh.password", settings.password.as_ref()).await?,
             sudo: self.secrets.resolve_optional("ssh.sudo_password", settings.sudo_password.as_ref()).await?,
+            jump: self.secrets.resolve_optional("ssh.jump_password", settings.jump_password.as_ref()).await?,
             passphrase: self.secrets.resolve_optional("ssh.passphrase", settings.passphrase.as_ref()).await?,
         })
     }

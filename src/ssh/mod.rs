@@ -6,6 +6,7 @@ mod credentials;
 mod escalate;
 mod host_key;
 mod identities;
+mod jump_queues;
 mod known_hosts;
 mod reply;
 mod route;
@@ -17,6 +18,7 @@ pub use credentials::Credentials;
 pub use host_key::{HostKey, KnownKeys};
 pub use identities::public_half;
 pub use reply::Reply;
+pub use route::{Hop, resolve as resolve_route};
 pub use shell::{Call, RootShell, quote};
 #[cfg(any(test, feature = "fuzz"))]
 pub use {known_hosts::parse as parse_known_hosts, route::parse_hop};

@@ -43,6 +43,8 @@ pub struct Hop {
     pub principal: String,
     pub unknown_host: UnknownHost,
     pub proxy_command: Option<String>,
+    /// Runs on the hop before, in place of a forwarded port.
+    pub jump_command: Option<String>,
     jumps: Vec<Destination>,
 }
 
@@ -60,13 +62,13 @@ pub async fn resolve(destination: &Destination, settings: &SshSettings) -> Resul
         host: destination.host.clone(),
         port: destination.port.or(settings.port),
     };
-    let mut machine = read_hop(&destination, config).await?;
+    let mut machine = read_hop(&destination, config, &settings.options).await?;
     machine.chosen_keys.splice(0..0, settings.keys.iter().cloned());
-    if let Some(command) = &settings.proxy_command {
-        let Hop { host, port, user, .. } = &machine;
-        let tokens = Tokens { host, port: *port, user, typed: &destination.host, alias: None };
-        machine.proxy_command = Some(tokens.expand(command));
-    }
+    let Hop { host, port, user, .. } = &machine;
+    let tokens = Tokens { host, port: *port, user, typed: &destination.host, alias: None };
+    let [proxy_command, jump_command] =
+        [&settings.proxy_command, &settings.jump_command].map(|command| Some(tokens.expand(command.as_ref()?)));
+    (machine.proxy_command, machine.jump_command) = (proxy_command.or(machine.proxy_command), jump_command);
     if let Some(Jumps(jumps)) = &settings.jump {
         (machine.jumps, machine.proxy_command) = (jumps.clone(), None);
     }
@@ -75,7 +77,8 @@ pub async fn resolve(destination: &Destination, settings: &SshSettings) -> Resul
     let mut route = vec![machine];
     while !route[0].jumps.is_empty() {
         for jump in std::mem::take(&mut route[0].jumps).iter().rev() {
-            let mut hop = read_hop(jump, config).await?;
+            let mut hop = read_hop(jump, config, &[]).await?;
+            hop.chosen_keys.splice(0..0, settings.jump_keys.iter().cloned());
             if hop.chosen_keys.is_empty() {
                 hop.chosen_keys.clone_from(&settings.keys);
             }
@@ -92,7 +95,7 @@ pub async fn resolve(destination: &Destination, settings: &SshSettings) -> Resul
     Ok(route)
 }
 
-async fn read_hop(destination: &Destination, config: Option<&Path>) -> Result<Hop> {
+async fn read_hop(destination: &Destination, config: Option<&Path>, options: &[String]) -> Result<Hop> {
     let mut ssh = Command::new("ssh");
     ssh.arg("-G").stdin(Stdio::null()).kill_on_drop(true);
     if let Some(config) = config {
@@ -104,12 +107,13 @@ async fn read_hop(destination: &Destination, config: Option<&Path>) -> Result<Ho
     if let Some(port) = destination.port {
         ssh.args(["-p", &port.to_string()]);
     }
+    ssh.args(options.iter().flat_map(|option| ["-o", option]));
     let output =
         tokio::time::timeout(Duration::from_secs(30), ssh.args(["--", &destination.host]).output()).await.map_err(
             |_| Error::new(Code::TimedOut, "`ssh -G` did not finish in 30 s").hint("check `Match exec` in ssh_config"),
         )?;
     let printed = match output {
-        Err(error) if error.kind() == ErrorKind::NotFound && config.is_none() => String::new(),
+        Err(error) if error.kind() == ErrorKind::NotFound && config.is_none() && options.is_empty() => String::new(),
         output => {
             let output = output.or_fail(Code::Settings, || "can't run `ssh -G` to read ssh_config")?;
             if !output.status.success() {
@@ -181,6 +185,7 @@ pub fn parse_hop(destination: &Destination, printed: &str) -> Result<Hop, String
             _ => UnknownHost::Ask,
         },
         proxy_command: one("proxycommand").map(|command| tokens.expand(command)),
+        jump_command: None,
         jumps: one("proxyjump")
             .map(|jumps| tokens.expand(jumps).parse::<Jumps>())
             .transpose()?

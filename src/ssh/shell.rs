@@ -148,11 +148,15 @@ impl RootShell {
     }
 
     pub async fn call(&mut self, call: &Call) -> Result<Reply> {
+        self.call_within(call, STEP_TIMEOUT).await
+    }
+
+    pub async fn call_within(&mut self, call: &Call, limit: Duration) -> Result<Reply> {
         self.in_step = false;
         self.evaluate(&Zeroizing::new(format!("(set -e\n{}) </dev/null 2>&1\necho \"{PREFIX}end $?\"", *call.0)))
             .await?;
         let mut reply = Reply::default();
-        self.in_step = timeout(STEP_TIMEOUT, self.output.collect(&mut reply)).await.map_err(|_| stuck())??;
+        self.in_step = timeout(limit, self.output.collect(&mut reply)).await.map_err(|_| stuck(limit))??;
         Ok(reply)
     }
 
@@ -171,7 +175,7 @@ impl RootShell {
         ))
         .await?;
         let mut reply = Reply::default();
-        if timeout(STEP_TIMEOUT, self.output.collect(&mut reply)).await.map_err(|_| stuck())?? {
+        if timeout(STEP_TIMEOUT, self.output.collect(&mut reply)).await.map_err(|_| stuck(STEP_TIMEOUT))?? {
             return Ok(reply);
         }
         let (input, idle_timeout) = (&self.input, self.idle_timeout);
@@ -180,7 +184,7 @@ impl RootShell {
             loop {
                 let mut chunk = Vec::with_capacity(256 << 10);
                 let length =
-                    payload.read_buf(&mut chunk).await.or_fail(Code::Agent, || "can't read the cached agent")?;
+                    payload.read_buf(&mut chunk).await.or_fail(Code::Agent, || "can't read the file to send")?;
                 if length == 0 {
                     break;
                 }
@@ -189,7 +193,7 @@ impl RootShell {
                 progress(sent);
             }
             tokio::time::sleep(STEP_TIMEOUT).await;
-            Err(stuck())
+            Err(stuck(STEP_TIMEOUT))
         };
         // Output is read all the while: a machine that can't write stops reading.
         tokio::select! {
@@ -220,8 +224,8 @@ async fn send(input: &ChannelWriteHalf<Msg>, bytes: Vec<u8>, idle_timeout: Durat
     }
 }
 
-fn stuck() -> Error {
-    Error::new(Code::TimedOut, "a step on the machine did not finish in 10 minutes")
+fn stuck(limit: Duration) -> Error {
+    Error::new(Code::TimedOut, format!("a step on the machine did not finish in {} minutes", limit.as_secs() / 60))
         .hint("check its load and its disks")
 }
 

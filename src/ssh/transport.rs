@@ -99,7 +99,19 @@ pub async fn handshake(hop: &Hop, via: Option<&Session>, config: client::Config)
 
 async fn open_stream(hop: &Hop, via: Option<&Session>) -> Result<(Box<dyn Stream>, Option<Child>)> {
     if let Some(jump) = via {
-        let channel = jump.channel_open_direct_tcpip(&hop.host, hop.port.into(), "127.0.0.1", 0).await;
+        let channel =
+            match (jump.channel_open_direct_tcpip(&hop.host, hop.port.into(), "127.0.0.1", 0).await, &hop.jump_command)
+            {
+                // Forwarding comes first, since it works whichever netcat the jump host has.
+                (Err(_), Some(command)) => {
+                    async {
+                        let channel = jump.channel_open_session().await?;
+                        channel.exec(false, command.as_str()).await.map(|()| channel)
+                    }
+                    .await
+                }
+                (channel, _) => channel,
+            };
         let channel = channel.map_err(|error| unreachable(hop, &format!("the jump host says: {error}")))?;
         return Ok((Box::new(channel.into_stream()), None));
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import sys
@@ -9,6 +10,7 @@ from typing import Any, Callable
 
 import bridge_config
 import bridge_facts
+import bridge_sdb
 from bridge_bus import Bus
 from bridge_keys import KeyRing
 from bridge_own_keys import OwnKeys
@@ -38,6 +40,7 @@ def start(config_dir: str) -> dict[str, Callable[..., Any]]:
         "rotation_pending": keys.rotation_pending,
         "fire": bus.fire,
         "publish": bus.publish,
+        "sdb": functools.partial(bridge_sdb.look_up, options),
     }
 
 

@@ -1,0 +1,76 @@
+//! Checks that machines can be worked on together, and shows their run.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::Ending;
+use super::args::RunArgs;
+use super::results::show_among;
+use super::summary::Summary;
+use super::terminal::Terminal;
+use crate::config::{Entry, Plan, Role};
+use crate::enrol::{Context, Report};
+use crate::error::{Code, Error, Result};
+use crate::fleet::{self, Rollout, Task};
+
+/// No two may be the same machine, or have the same id or key.
+pub fn check_distinct(plans: &[Plan], context: &Context) -> Result<()> {
+    let usage = |message: String, hint: &str| Err(Error::new(Code::Usage, message).hint(hint));
+    match plans {
+        [] => return usage("no machine is named".into(), "give its NAME last"),
+        [_, _, ..] if context.options.instance.is_some() => {
+            return usage("--instance is one machine, but several are named".into(), "run once for each");
+        }
+        _ => {}
+    }
+    let mut seen = HashMap::new();
+    for plan in plans {
+        let way = (&plan.ssh.jump, &plan.ssh.options);
+        let place = plan.host.as_ref().map(|host| format!("{} {:?} {way:?}", host.host, host.port.or(plan.ssh.port)));
+        let key = plan.private_key.as_ref().map(|source| source.identity());
+        for (what, value) in [("id", Some(plan.id.to_string())), ("address", place), ("priv_key", key)] {
+            if let Some(other) = value.and_then(|value| seen.insert((what, value), &plan.id)) {
+                let message = format!("{other} and {} have the same {what}", plan.id);
+                return usage(message, "give each machine its own; --host is for one machine");
+            }
+        }
+    }
+    Ok(())
+}
+
+/// `plans` are those of `entries`. One that was left out of the run is taken to be done.
+pub fn requirements(entries: &[Entry], plans: &[Plan]) -> Vec<(usize, usize)> {
+    let places: HashMap<_, _> = entries.iter().enumerate().map(|(place, entry)| (&entry.name, place)).collect();
+    let mut pairs = Vec::new();
+    for (place, entry) in entries.iter().enumerate() {
+        pairs.extend(entry.requires.iter().filter_map(|name| Some((place, *places.get(name)?))));
+    }
+    // A master that waits for nobody goes first, so this adds no circle.
+    if let Some(master) =
+        (0..plans.len()).find(|place| plans[*place].role == Role::Master && entries[*place].requires.is_empty())
+    {
+        pairs.extend((0..plans.len()).filter(|place| plans[*place].role == Role::Minion).map(|place| (place, master)));
+    }
+    pairs
+}
+
+pub fn of(plans: Vec<Plan>, args: &RunArgs) -> Rollout {
+    Rollout { max_failures: args.max_failures.map(usize::from), ..Rollout::of(plans, args.jobs.get().into()) }
+}
+
+pub async fn run(context: &Arc<Context>, task: Task, rollout: Rollout, terminal: &Terminal) -> Ending {
+    let (mut summary, mut done, all) = (Summary::default(), 0, rollout.plans.len());
+    let show_totals = |done, summary: &Summary| (all > 1).then(|| terminal.show_totals(done, all, &summary.totals()));
+    show_totals(done, &summary);
+    let finished = |report: Report| {
+        show_among(&report, summary.add(&report), terminal);
+        done += 1;
+        show_totals(done, &summary);
+    };
+    fleet::run(context, task, rollout, finished).await;
+    terminal.end_all_progress();
+    if all > 1 {
+        summary.show(terminal);
+    }
+    summary.ending()
+}

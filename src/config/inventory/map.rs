@@ -1,0 +1,108 @@
+//! A map: each profile with its machines, in salt-cloud's YAML or in TOML.
+
+use std::path::Path;
+
+use super::entry::{Dialect, Entries, Entry, Layer};
+use crate::config::node::{Node, Table, Value};
+use crate::config::read::{CommaList, FromNode, machine_name};
+use crate::config::salt::options::is_option;
+use crate::config::salt::{Includes, read_template};
+use crate::config::toml_source::read_versioned;
+use crate::error::{Error, Result};
+
+pub fn read(path: &Path, entries: &mut Entries) -> Result<()> {
+    read_included(&mut Includes::default(), path, entries)
+}
+
+fn read_included(includes: &mut Includes, path: &Path, entries: &mut Entries) -> Result<()> {
+    let (mut root, dialect) = if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
+        (read_versioned(path, path.parent().unwrap_or(path))?, Dialect::Ours)
+    } else {
+        (read_template(path, 2)?.root, Dialect::SaltCloud)
+    };
+    if let Some(include) = root.take("include") {
+        includes.follow(&include, path, true, &mut |includes, path| read_included(includes, path, entries))?;
+    }
+    let mut follows_table = false;
+    for (profile, machines) in root.entries() {
+        if std::mem::replace(&mut follows_table, machines.table().is_some()) && machines.is_null() {
+            return Err(machines
+                .origin
+                .error("this could be a machine, or a profile without any")
+                .hint("indent a machine under its profile; give an empty profile `[]`"));
+        }
+        if dialect == Dialect::SaltCloud
+            && is_option(profile)
+            && matches!(machines.value, Value::Text(_))
+            && !["master", "minion"].contains(&profile.as_str())
+        {
+            return Err(misplaced(machines));
+        }
+        Group { profile, dialect, entries }.read(machines)?;
+    }
+    Ok(())
+}
+
+struct Group<'a> {
+    profile: &'a str,
+    dialect: Dialect,
+    entries: &'a mut Entries,
+}
+
+impl Group<'_> {
+    fn read(&mut self, machines: &Node) -> Result<()> {
+        match &machines.value {
+            // A loop may have made none.
+            Value::Null => Ok(()),
+            Value::List(items) => items.iter().try_for_each(|item| self.item(item)),
+            _ => self.item(machines),
+        }
+    }
+
+    fn item(&mut self, item: &Node) -> Result<()> {
+        match &item.value {
+            Value::Table(machines) => self.named(machines),
+            Value::Text(_) | Value::Integer(_) => {
+                let CommaList(names) = CommaList::from_node(item).map_err(|why| item.origin.error(why))?;
+                names.iter().try_for_each(|name| self.add(name, item.with(Value::Table(Table::new()))))
+            }
+            _ => Err(item.origin.error(format!("a machine's name is expected, not {}", item.kind()))),
+        }
+    }
+
+    fn named(&mut self, machines: &Table) -> Result<()> {
+        for (index, (name, options)) in machines.iter().enumerate() {
+            // `minion` and `master` are fine names, if what is below them is a machine's options.
+            let slipped = self.dialect == Dialect::SaltCloud
+                && is_option(name)
+                && (options.entries().any(|(key, _)| !is_option(key) || key == "master" && name == "minion")
+                    || (index > 0 && !["master", "minion"].contains(&name.as_str())));
+            match &options.value {
+                _ if slipped => return Err(misplaced(options)),
+                Value::Table(_) => self.add(name, options.clone())?,
+                Value::Null | Value::Bool(_) => self.add(name, options.with(Value::Table(Table::new())))?,
+                _ => return Err(misplaced(options)),
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, name: &str, mut options: Node) -> Result<()> {
+        let origin = options.origin.clone();
+        let mut entry = Entry::new(machine_name(name, &origin)?, Some(self.profile));
+        if let Some(requires) = options.take("requires").or(options.take("map_requires")) {
+            let names =
+                CommaList::from_node(&requires).map_err(|why| requires.origin.error(format!("`requires` {why}")))?;
+            entry.requires = names.0.iter().map(|name| machine_name(name, &requires.origin)).collect::<Result<_>>()?;
+        }
+        entry.own = Layer { node: options, dialect: self.dialect };
+        self.entries.add(entry, &origin)
+    }
+}
+
+fn misplaced(option: &Node) -> Error {
+    option
+        .origin
+        .error("this reads as a machine or a profile, but looks like an option")
+        .hint("indent a machine's options further than its name: after `- name:`, by at least three spaces more than the dash")
+}

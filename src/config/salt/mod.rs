@@ -1,0 +1,19 @@
+//! The files of salt-cloud and salt-ssh, read as Salt reads them.
+
+mod chain;
+mod cloud;
+mod includes;
+mod jinja;
+pub(super) mod options;
+mod pythonic;
+mod remark;
+mod scalar;
+mod script_args;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
+pub use cloud::CloudFiles;
+pub use includes::{Includes, read_config};
+pub use jinja::read_template;
+pub use remark::{Remark, Rule, Rules, Translation};

@@ -1,0 +1,98 @@
+//! What is said of an option that is not carried out.
+
+use crate::config::node::{Node, Origin};
+use crate::error::{Result, nearest};
+
+#[derive(Debug, Clone)]
+pub struct Remark {
+    pub option: String,
+    pub origin: Origin,
+    /// What the user loses, or should do. `None` if provision has no need of the option.
+    pub loss: Option<String>,
+}
+
+/// What becomes of one of Salt's options.
+#[derive(Clone, Copy)]
+pub enum Rule {
+    /// It is this key of ours.
+    Is(&'static str),
+    Needless,
+    Ignored(&'static str),
+    /// Going on without it would do something that was not meant.
+    Refused(&'static str),
+}
+
+pub type Rules = [(&'static str, Rule)];
+
+/// Options that have been put in our words, and remarks on the rest.
+#[derive(Debug, Clone)]
+pub struct Translation {
+    pub node: Node,
+    pub remarks: Vec<Remark>,
+}
+
+impl Translation {
+    pub fn of(node: Node) -> Self {
+        Self { node, remarks: Vec::new() }
+    }
+
+    pub fn remark(&mut self, option: &str, node: &Node, loss: Option<&str>) {
+        self.remarks.push(Remark { option: option.into(), origin: node.origin.clone(), loss: loss.map(str::to_owned) });
+    }
+
+    /// `address_key` is the option that says where the machine is. A slip in it must not send us elsewhere.
+    pub fn apply(&mut self, rules: &Rules, address_key: &str, option: &str, node: &Node) -> Result<()> {
+        let is_off = node.is_null() || node.to_json() == false;
+        match rules.iter().find(|(known, _)| *known == option).map(|(_, rule)| *rule) {
+            Some(_) if option == address_key && node.is_null() => {
+                return Err(node
+                    .origin
+                    .error(format!("`{option}` is empty"))
+                    .hint("give the address, or remove the line"));
+            }
+            // Nothing has an `ssh_host` of its own below it.
+            Some(Rule::Is(_)) if let Some(slipped) = node.at("ssh_host") => {
+                return Err(slipped
+                    .origin
+                    .error(format!("`ssh_host` is indented under `{option}`"))
+                    .hint("line it up with the other options"));
+            }
+            Some(Rule::Is(key)) => self.node.put(key, node.clone()),
+            Some(Rule::Ignored(loss)) if !is_off => self.remark(option, node, Some(loss)),
+            Some(Rule::Refused(why)) if !is_off => {
+                return Err(node.origin.error(format!("`{option}` can't be used: {why}")));
+            }
+            Some(_) => self.remark(option, node, None),
+            None => self.unknown(rules, address_key, option, node)?,
+        }
+        Ok(())
+    }
+
+    fn unknown(&mut self, rules: &Rules, address_key: &str, option: &str, node: &Node) -> Result<()> {
+        // `{password: a,b}` and `password:a` make a key of a secret, and a name that is not indented is an empty key.
+        if node.is_null() || !option.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c)) {
+            return Err(node
+                .origin
+                .error("this is not an option with a value")
+                .hint("check the indentation, that a space follows the colon, and that text with a comma is quoted"));
+        }
+        let meant = nearest(option, rules.iter().map(|(known, _)| *known));
+        let is_address = ["host", "hostname", "ssh_host", "ssh_hostname", "ip", "address"].contains(&option)
+            || (meant == Some(address_key) && strsim::damerau_levenshtein(&option.to_lowercase(), address_key) <= 2);
+        if is_address {
+            return Err(node
+                .origin
+                .error(format!("unknown option `{option}`"))
+                .hint(format!("did you mean `{address_key}`?")));
+        }
+        if node.at(address_key).is_some() {
+            return Err(node
+                .origin
+                .error("this machine is indented as an option of another")
+                .hint("line it up with the other names"));
+        }
+        let loss = meant.map_or("it is unknown".into(), |meant| format!("it is unknown; did you mean `{meant}`?"));
+        self.remark(option, node, Some(&loss));
+        Ok(())
+    }
+}

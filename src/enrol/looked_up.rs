@@ -1,0 +1,11 @@
+use std::collections::HashMap;
+
+use crate::config::{Entry, Inventory};
+use crate::model::MinionId;
+
+/// What planning has read, so that a thousand machines need it read only once.
+#[derive(Default)]
+pub struct LookedUp {
+    pub(super) sdb: tokio::sync::Mutex<HashMap<String, serde_json::Value>>,
+    pub(super) inventories: std::sync::Mutex<HashMap<Inventory, HashMap<MinionId, Entry>>>,
+}

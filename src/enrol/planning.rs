@@ -1,0 +1,78 @@
+//! Plans for entries and records, with what only the master or a record can supply.
+
+use std::collections::HashMap;
+
+use super::context::Context;
+use crate::config::{Entry, Listing, Overrides, Plan, Resolved};
+use crate::error::{Code, Error, Result};
+use crate::event::Event;
+use crate::journal::Record;
+
+impl Context {
+    /// Has the master look up any `sdb://` values.
+    pub async fn plan(&self, mut resolved: Resolved) -> Result<Plan> {
+        let mut known = self.looked_up.sdb.lock().await;
+        for reference in resolved.references() {
+            if !known.contains_key(&reference.uri) {
+                let name = reference.uri.split('/').nth(2).unwrap_or_default();
+                let profiles = self.settings.library.sdb_profile(name).map(|profile| (name.to_owned(), profile));
+                let master = self.master().await.map_err(|error| reference.error(&error.message))?;
+                let value = master.sdb(&reference.uri, profiles.into_iter().collect()).await?;
+                known.insert(reference.uri.clone(), value.map_err(|why| reference.error(&why))?);
+            }
+        }
+        resolved.into_plan(&known)
+    }
+
+    /// The plan for a command that was given only a name.
+    pub async fn plan_for(&self, record: &Record) -> Result<Plan> {
+        self.plan(self.resolve_record(record, None, &self.overrides)?).await
+    }
+
+    /// The record, between the flags and its entry: the one that is `given`, or that it was enrolled by.
+    pub fn resolve_record(&self, record: &Record, given: Option<&Entry>, flags: &Overrides) -> Result<Resolved> {
+        let listed = given.cloned().or_else(|| self.listed(record.listing.as_ref()?));
+        let mut entry = listed.unwrap_or_else(|| Entry::new(record.id.clone(), None));
+        (entry.recorded_id, entry.listing) = (Some(record.id.clone()), record.listing.clone());
+
+        let mut overrides = Overrides::default();
+        if let Some(login) = record.login.as_ref().filter(|_| !record.has_provider_address()) {
+            overrides.text("the record", "host", &login.host);
+            overrides.text("the record", "ssh.user", &login.user);
+            overrides.text("the record", "ssh.port", &login.port.to_string());
+        }
+        entry.profile = match self.settings.library.has_profile(&record.profile) {
+            Ok(true) => Some(record.profile.clone()),
+            // A file that was broken since must not stand between an admin and a revocation.
+            Err(error) if !record.has_provider_address() => {
+                self.events.once(Event::Warning, format!("going by the record alone: {error}"));
+                None
+            }
+            Ok(false) if !record.has_provider_address() => None,
+            missing => {
+                missing?;
+                let message =
+                    format!("it was made with the profile `{}`, which is not in the settings", record.profile);
+                return Err(Error::new(Code::Settings, message)
+                    .hint("restore that profile, or name its folder with --settings or -c"));
+            }
+        };
+        overrides.text("the record", "provider", &record.provider);
+        self.settings.resolve(&entry, &overrides.beneath(flags))
+    }
+
+    /// `None` if the file no longer lists it: the record then has to do.
+    fn listed(&self, Listing { inventory, name }: &Listing) -> Option<Entry> {
+        let read = || match inventory.read(&self.location.config_dir) {
+            Ok(entries) => entries.into_iter().map(|entry| (entry.name.clone(), entry)).collect(),
+            Err(error) => {
+                if inventory.path().exists() {
+                    self.events.warn(format!("going by the record alone: {error}"));
+                }
+                HashMap::new()
+            }
+        };
+        let mut inventories = self.looked_up.inventories.lock().expect("no holder panics");
+        inventories.entry(inventory.clone()).or_insert_with(read).get(name).cloned()
+    }
+}
