@@ -26,8 +26,8 @@ run_line() {
   exec 3>"$output" 4<"$output"
   rm "$output"
   # shellcheck disable=SC2016
-  (unset LC_ALL && cd ~root && PROVISION_LINE=$1 exec sh -c 'eval "$PROVISION_LINE"') >&3 2>&3 3>&- 4<&- ||
-    say exit_status $?
+  (unset LC_ALL && cd ~root && PROVISION_LINE=$1 exec sh -c 'eval "unset PROVISION_LINE; $PROVISION_LINE"') \
+    >&3 2>&3 3>&- 4<&- || say exit_status $?
   tail -c 4000 <&4 | tail -n 20 | say_lines output
 }
 

@@ -36,22 +36,25 @@ pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Endi
     let entries = cli.selection.entries(&context)?;
     let (mut plans, mut remarks) = (Vec::new(), Remarks::default());
     for entry in &entries {
-        let resolved = if cli.destroy {
-            resolve_removal(&context, entry)?
-        } else {
-            context.settings.resolve(entry, &context.overrides)?
-        };
+        if cli.destroy {
+            plans.push(plan_removal(&context, entry).await?);
+            continue;
+        }
+        let resolved = context.settings.resolve(entry, &context.overrides)?;
         remarks.add(&resolved.remarks);
         plans.push(context.plan(resolved).await?);
     }
     if !cli.destroy || cli.machine.host.is_some() || cli.instance.is_some() {
         check_distinct(&plans, &context)?;
     }
+    let requirements = rollout::requirements(&entries, &plans);
     if cli.destroy {
         if !cli.run.dry_run {
             confirm_removal(&context, &plans, cli.run.yes).await?;
         }
-        return Ok(rollout::run(&context, Task::Remove, rollout::of(plans, &cli.run), terminal).await);
+        let requirements = requirements.into_iter().map(|(machine, required)| (required, machine)).collect();
+        let rollout = Rollout { requirements, ..rollout::of(plans, &cli.run) };
+        return Ok(rollout::run(&context, Task::Remove, rollout, terminal).await);
     }
     remarks.tell(&context.events);
     if let Some(master) = plans.iter().find(|plan| plan.role == Role::Master)
@@ -63,7 +66,7 @@ pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Endi
             format!("add --master ssh://{}, or name the master and the others in separate runs", master.id),
         ));
     }
-    let rollout = Rollout { requirements: rollout::requirements(&entries, &plans), ..rollout::of(plans, &cli.run) };
+    let rollout = Rollout { requirements, ..rollout::of(plans, &cli.run) };
     Ok(rollout::run(&context, Task::Enrol(Goal::Enrol), rollout, terminal).await)
 }
 
@@ -84,22 +87,25 @@ fn check_usage(cli: &Cli) -> Result<()> {
 }
 
 /// What is removed is the machine on record, wherever the entry now says that it is.
-fn resolve_removal(context: &Context, entry: &Entry) -> Result<Resolved> {
+async fn plan_removal(context: &Context, entry: &Entry) -> Result<Plan> {
     let record_of = |id: &MinionId| {
         Result::<_>::Ok(context.store.record(id)?.or(context.store.journal(id)?.map(|journal| journal.record)))
     };
-    let as_listed = || context.settings.resolve(entry, &context.overrides);
+    let as_listed = || context.settings.resolve(entry, &context.overrides).map(Resolved::for_removal);
     let id = as_listed().and_then(Resolved::into_outline).map_or(entry.name.clone(), |plan| plan.id);
     match record_of(&id)? {
-        Some(record) => context.resolve_record(&record, entry.listing.as_ref().map(|_| entry), &context.overrides),
-        None => as_listed(),
+        Some(record) => {
+            let resolved = context.resolve_record(&record, entry.listing.as_ref().map(|_| entry), &context.overrides);
+            context.plan_to_settle(&record, resolved.map(Resolved::for_removal)).await
+        }
+        None => context.plan(as_listed()?).await,
     }
 }
 
 async fn confirm_removal(context: &Context, plans: &[Plan], yes: bool) -> Result<()> {
     let mut lines = Vec::new();
     for plan in plans {
-        let steps = describe_removal(context, plan, context.store.record(&plan.id)?.as_ref());
+        let steps = describe_removal(context, plan).await?;
         lines.push(format!("{}: {}", plan.id, steps.join(", and ")));
     }
     match context.credentials.prompter() {
@@ -160,7 +166,8 @@ pub async fn recover(named: &Named, common: &CommonArgs, terminal: &Arc<Terminal
     let mut plans = Vec::new();
     for id in ids {
         if let Some(journal) = context.store.journal(&id)? {
-            plans.push(context.plan_for(&journal.record).await?);
+            let resolved = context.resolve_record(&journal.record, None, &context.overrides);
+            plans.push(context.plan_to_settle(&journal.record, resolved).await?);
         }
     }
     if plans.is_empty() {

@@ -1,6 +1,6 @@
 //! Checks that machines can be worked on together, and shows their run.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::Ending;
@@ -45,11 +45,16 @@ pub fn requirements(entries: &[Entry], plans: &[Plan]) -> Vec<(usize, usize)> {
     for (place, entry) in entries.iter().enumerate() {
         pairs.extend(entry.requires.iter().filter_map(|name| Some((place, *places.get(name)?))));
     }
-    // A master that waits for nobody goes first, so this adds no circle.
-    if let Some(master) =
-        (0..plans.len()).find(|place| plans[*place].role == Role::Master && entries[*place].requires.is_empty())
-    {
-        pairs.extend((0..plans.len()).filter(|place| plans[*place].role == Role::Minion).map(|place| (place, master)));
+    if let Some(master) = plans.iter().position(|plan| plan.role == Role::Master) {
+        // Those that it waits for itself are left out, so this adds no circle.
+        let (mut earlier, mut waiting) = (HashSet::new(), vec![master]);
+        while let Some(place) = waiting.pop() {
+            let required = entries[place].requires.iter().filter_map(|name| places.get(name).copied());
+            waiting.extend(required.filter(|place| earlier.insert(*place)));
+        }
+        let waits =
+            |place: &usize| matches!(plans[*place].role, Role::Minion | Role::Agent) && !earlier.contains(place);
+        pairs.extend((0..plans.len()).filter(waits).map(|place| (place, master)));
     }
     pairs
 }

@@ -35,7 +35,7 @@ pub struct ShellLine {
 
 impl Actions {
     pub(super) fn read(node: &Node) -> Result<Self> {
-        let is_on = |key| node.at(key).is_some_and(|set| !matches!(set.value, Value::Bool(false)));
+        let is_on = |key| node.at(key).is_some_and(|set| set.to_json() != false && set.to_json() != "");
         Ok(Self {
             files: node.get("file_map")?.map_or(Vec::new(), |FileMap(files)| files),
             before: node.get("preflight_cmds")?.unwrap_or_default(),

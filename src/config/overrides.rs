@@ -32,6 +32,10 @@ impl Overrides {
         self.put(flag, key, Value::Bool(on));
     }
 
+    pub fn sets(&self, key: &str) -> bool {
+        self.0.at(key).is_some()
+    }
+
     pub fn beneath(mut self, over: &Self) -> Self {
         self.0.merge(&over.0, SECRET_KEYS);
         self

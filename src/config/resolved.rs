@@ -18,6 +18,12 @@ use crate::model::MinionId;
 const SECRET_WORDS: [&str; 7] = ["pass", "secret", "token", "credential", "private", "apikey", "api_key"];
 /// Free text that people put secrets in.
 const UNSHOWN: [&str; 5] = ["user_data", "preflight_cmds", "inline_script", "start_action", "ssh.options"];
+/// What only an enrolment uses.
+#[rustfmt::skip]
+const FOR_ENROLMENT: [&str; 11] = [
+    "minion", "grains", "master_config", "priv_key", "pub_key", "user_data",
+    "file_map", "preflight_cmds", "inline_script", "start_action", "sync_after_install",
+];
 const MASK: &str = "********";
 
 pub struct Resolved {
@@ -65,6 +71,12 @@ impl Resolved {
             node: settings.node,
             remarks: settings.remarks,
         }
+    }
+
+    /// A stale value that a removal has no use for must not stop it.
+    pub fn for_removal(mut self) -> Self {
+        FOR_ENROLMENT.iter().for_each(|key| drop(self.node.take(key)));
+        self
     }
 
     pub fn references(&mut self) -> Vec<Reference> {

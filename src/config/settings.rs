@@ -14,7 +14,7 @@ use super::node::{Node, Origin};
 use super::overrides::Overrides;
 use super::plan::{AgentSettings, KEYS, SECRET_KEYS};
 use super::resolved::Resolved;
-use super::salt::{Translation, options};
+use super::salt::{Translation, options, script_args};
 use super::toml_source::read_versioned;
 use crate::error::{Result, nearest};
 
@@ -65,6 +65,7 @@ impl Settings {
             return Err(extends.origin.error("`extends` belongs in a provider or a profile"));
         }
         lay(&mut settings, &entry.own, &base.driver)?;
+        script_args::translate(&mut settings)?;
         check_placement(&overrides.0)?;
         settings.node.merge(&overrides.0, SECRET_KEYS);
         Ok(Resolved::new(entry, &base.provider, settings))
@@ -102,7 +103,8 @@ impl Settings {
         let is_salt_clouds = |layer: &Layer| layer.dialect == Dialect::SaltCloud;
         let is_built_in = |layer: &Layer| matches!(layer.node.origin, Origin::BuiltIn);
         if profiles.iter().any(is_salt_clouds) {
-            let login = (driver == SALTIFY).then(|| json!({"user": "root", "port": 22})).unwrap_or(json!({}));
+            let mut login = if driver == SALTIFY { json!({"user": "root", "port": 22}) } else { json!({}) };
+            login["jump_user"] = "root".into();
             settings.node = Node::from_json(&json!({"ssh": login, "enable_cloud_grains": true}), &Origin::BuiltIn);
         }
         // A profile that is all in TOML owes nothing to salt-cloud's files.
@@ -110,7 +112,7 @@ impl Settings {
             let globals = Layer { node: self.library.cloud()?.globals.clone(), dialect: Dialect::SaltCloud };
             lay(&mut settings, &globals, &driver)?;
         }
-        settings.node.merge(&self.defaults, SECRET_KEYS);
+        lay(&mut settings, &Layer { node: self.defaults.clone(), dialect: Dialect::Ours }, &driver)?;
         providers.iter().chain(&profiles).try_for_each(|layer| lay(&mut settings, layer, &driver))?;
         Ok(Base { provider, driver, settings })
     }
@@ -157,11 +159,17 @@ impl Settings {
 
 fn lay(settings: &mut Translation, layer: &Layer, driver: &str) -> Result<()> {
     match layer.dialect {
-        Dialect::Ours => settings.node.merge(&layer.node, SECRET_KEYS),
+        Dialect::Ours => {
+            if layer.node.at("agent.version").or(layer.node.at("minion.master")).is_some() {
+                script_args::translate(settings)?;
+            }
+            settings.node.merge(&layer.node, SECRET_KEYS);
+        }
         Dialect::SaltCloud => {
             let ours = options::translate(&layer.node, driver)?;
             settings.node.merge(&ours.node, SECRET_KEYS);
             settings.remarks.extend(ours.remarks);
+            settings.script_args = ours.script_args.or(settings.script_args.take());
         }
     }
     Ok(())

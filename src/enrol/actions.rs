@@ -2,7 +2,7 @@
 
 use super::run::Run;
 use crate::bootstrap::FileCopy;
-use crate::config::ShellLine;
+use crate::config::{Role, ShellLine};
 use crate::error::{Code, Error, Result};
 use crate::model::Stage;
 
@@ -34,7 +34,7 @@ impl Run<'_> {
 
     pub async fn act_after(&mut self) -> Result<()> {
         let actions = &self.plan.actions;
-        if actions.sync.is_some() || actions.start_action.is_some() || !actions.after.is_empty() {
+        if actions.sync.is_some() || actions.start_action.is_some() {
             self.enter(Stage::Finish).await?;
         }
         let salt_call = |arguments: &str| format!("salt-call --retcode-passthrough --no-color {arguments}");
@@ -45,22 +45,32 @@ impl Run<'_> {
         if let Some(line) = &actions.start_action {
             self.run_line("start_action", &ShellLine { text: salt_call(&line.text), ..line.clone() }).await?;
         }
-        self.run_inline_script().await
-    }
-
-    /// As in salt-cloud, a line that fails does not fail the machine.
-    pub async fn run_inline_script(&mut self) -> Result<()> {
-        for line in &self.plan.actions.after {
-            match self.run_line("inline_script", line).await {
-                Err(error) if error.code == Code::CommandFailed => self.events.warn(error.message),
-                ran => ran?,
-            }
-        }
         Ok(())
     }
 
+    /// The run is committed by now, so a line may even reboot the machine. As in salt-cloud, a failure only warns.
+    pub async fn act_last(&mut self) {
+        let (context, plan) = (self.context, self.plan);
+        if matches!(plan.role, Role::Master | Role::Agent)
+            && (plan.actions.start_action.is_some() || plan.actions.sync.is_some())
+        {
+            self.events.warn("it has no minion, so start_action and sync_after_install are not run");
+        }
+        for line in &plan.actions.after {
+            match context.interruptible(plan, self.run_line("inline_script", line)).await {
+                Ok(()) => {}
+                Err(error) if error.code == Code::CommandFailed => self.events.warn(error.message),
+                Err(error) => return self.events.warn(format!("inline_script stops at {}: {error}", line.origin)),
+            }
+        }
+    }
+
     async fn run_line(&mut self, key: &str, line: &ShellLine) -> Result<()> {
-        let ran = self.machine().run_line(&line.text).await?;
+        let mut ran = self.machine().run_line(&line.text).await?;
+        // Bash quotes the line in which it finds a syntax error.
+        let is_quoted =
+            |printed: &String| line.text.lines().any(|own| !own.is_empty() && printed.ends_with(&format!("{own}'")));
+        ran.output.retain(|printed| !is_quoted(printed));
         ran.output.iter().for_each(|printed| self.events.debug(format!("{key}: {printed}")));
         ran.exit_status.map_or(Ok(()), |status| {
             Err(Error::new(Code::CommandFailed, format!("{key} ({}) ended with status {status}", line.origin))

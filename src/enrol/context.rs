@@ -51,8 +51,16 @@ pub struct Context {
 impl Context {
     /// The bridge is started on first use, once.
     pub async fn master(&self) -> Result<&Master> {
-        let open = async || Master::open(&self.master_location().await?, &self.credentials, &self.events).await;
-        self.master.get_or_init(open).await.as_ref().map_err(Error::clone)
+        self.master.get_or_init(|| self.open_master()).await.as_ref().map_err(Error::clone)
+    }
+
+    /// A failure is not remembered, since this command may be about to install the master.
+    pub async fn master_if_any(&self) -> Option<&Master> {
+        self.master.get_or_try_init(async || self.open_master().await.map(Ok)).await.ok()?.as_ref().ok()
+    }
+
+    async fn open_master(&self) -> Result<Master> {
+        Master::open(&self.master_location().await?, &self.credentials, &self.events).await
     }
 
     /// A master that we installed is reached by its record.

@@ -48,12 +48,7 @@ pub async fn stages(run: &mut Run<'_>) -> Result<Outcome> {
     run.will(Step::Start)?;
     run.machine().start_master().await?;
     run.prove_master().await?;
-    if first {
-        run.run_inline_script().await?;
-        if run.plan.actions.start_action.is_some() || run.plan.actions.sync.is_some() {
-            events.warn("it has no minion, so start_action and sync_after_install are not run");
-        }
-    }
+    run.is_first = first;
     if facts.init == Init::None {
         events.warn("the machine has no init system that we know, so the master will not survive a restart");
     }

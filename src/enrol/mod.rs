@@ -51,6 +51,9 @@ pub async fn enrol(context: &Context, plan: &Plan, goal: Goal) -> Report {
         Ok(outcome) => run.commit(outcome).await,
         Err(error) => Err(run.undo(error).await),
     };
+    if result.is_ok() && run.is_first {
+        run.act_last().await;
+    }
     run.finish(result).await
 }
 
@@ -75,7 +78,8 @@ async fn stages(run: &mut Run<'_>, goal: Goal) -> Result<Outcome> {
     run.preseed(&work, key).await?;
     let watch = run.start(&facts).await?;
     run.prove(&work, watch).await?;
-    if work.outcome == Outcome::Enrolled {
+    run.is_first = work.outcome == Outcome::Enrolled;
+    if run.is_first {
         run.act_after().await?;
     }
     run.enter(Stage::Commit).await?;

@@ -29,21 +29,25 @@ impl Context {
         self.plan(self.resolve_record(record, None, &self.overrides)?).await
     }
 
+    /// The plan by which to remove or recover it. A file that was broken since must not stand in the way of that.
+    pub async fn plan_to_settle(&self, record: &Record, resolved: Result<Resolved>) -> Result<Plan> {
+        match async { self.plan(resolved?).await }.await {
+            Err(error) if !record.has_provider_address() => {
+                let alone = self.resolve_entry(record, Entry::new(record.id.clone(), None), &self.overrides)?;
+                let plan = self.plan(alone).await?;
+                self.events.once(Event::Warning, format!("going by the record alone: {error}"));
+                Ok(plan)
+            }
+            planned => planned,
+        }
+    }
+
     /// The record, between the flags and its entry: the one that is `given`, or that it was enrolled by.
     pub fn resolve_record(&self, record: &Record, given: Option<&Entry>, flags: &Overrides) -> Result<Resolved> {
         let listed = given.cloned().or_else(|| self.listed(record.listing.as_ref()?));
         let mut entry = listed.unwrap_or_else(|| Entry::new(record.id.clone(), None));
-        (entry.recorded_id, entry.listing) = (Some(record.id.clone()), record.listing.clone());
-
-        let mut overrides = Overrides::default();
-        if let Some(login) = record.login.as_ref().filter(|_| !record.has_provider_address()) {
-            overrides.text("the record", "host", &login.host);
-            overrides.text("the record", "ssh.user", &login.user);
-            overrides.text("the record", "ssh.port", &login.port.to_string());
-        }
         entry.profile = match self.settings.library.has_profile(&record.profile) {
             Ok(true) => Some(record.profile.clone()),
-            // A file that was broken since must not stand between an admin and a revocation.
             Err(error) if !record.has_provider_address() => {
                 self.events.once(Event::Warning, format!("going by the record alone: {error}"));
                 None
@@ -57,6 +61,18 @@ impl Context {
                     .hint("restore that profile, or name its folder with --settings or -c"));
             }
         };
+        self.resolve_entry(record, entry, flags)
+    }
+
+    fn resolve_entry(&self, record: &Record, mut entry: Entry, flags: &Overrides) -> Result<Resolved> {
+        (entry.recorded_id, entry.listing) = (Some(record.id.clone()), record.listing.clone());
+
+        let mut overrides = Overrides::default();
+        if let Some(login) = record.login.as_ref().filter(|_| !record.has_provider_address()) {
+            overrides.text("the record", "host", &login.host);
+            overrides.text("the record", "ssh.user", &login.user);
+            overrides.text("the record", "ssh.port", &login.port.to_string());
+        }
         overrides.text("the record", "provider", &record.provider);
         self.settings.resolve(&entry, &overrides.beneath(flags))
     }
@@ -66,9 +82,7 @@ impl Context {
         let read = || match inventory.read(&self.location.config_dir) {
             Ok(entries) => entries.into_iter().map(|entry| (entry.name.clone(), entry)).collect(),
             Err(error) => {
-                if inventory.path().exists() {
-                    self.events.warn(format!("going by the record alone: {error}"));
-                }
+                self.events.warn(format!("going by the record alone: {error}"));
                 HashMap::new()
             }
         };

@@ -12,8 +12,27 @@ use crate::journal::{Record, Step};
 use crate::model::{Keys, Outcome, PublicPem, Stage};
 use crate::ssh::Target;
 
-/// What `remove` will do, from the record alone.
-pub fn describe_removal(context: &Context, plan: &Plan, record: Option<&Record>) -> Vec<String> {
+/// What `remove` will do.
+pub async fn describe_removal(context: &Context, plan: &Plan) -> Result<Vec<String>> {
+    let mut record = context.store.record(&plan.id)?;
+    if let Some(record) = &mut record
+        && is_minion_by_other_means(context, record).await?
+    {
+        record.master = Some(context.location.to_string());
+    }
+    Ok(removal_steps(context, plan, record.as_ref()))
+}
+
+/// We may have given it only an agent, while something else made it a minion.
+async fn is_minion_by_other_means(context: &Context, record: &Record) -> Result<bool> {
+    if record.master.is_some() || record.runs_master {
+        return Ok(false);
+    }
+    let Ok(master) = context.master().await else { return Ok(false) };
+    Ok(master.keys(&record.id).await?.accepted.is_some())
+}
+
+fn removal_steps(context: &Context, plan: &Plan, record: Option<&Record>) -> Vec<String> {
     let options = &context.options;
     let is_minion = record.is_none_or(|record| record.master.is_some()) && !options.no_revoke;
     let mut steps = vec![if is_minion { "revoke its key" } else { "forget it" }.to_owned()];
@@ -57,12 +76,7 @@ impl Run<'_> {
         if let Some(record) = &self.recorded {
             self.journal.record = record.clone();
         }
-        // We may have given it only an agent, while something else made it a minion.
-        if self.journal.record.master.is_none()
-            && !self.journal.record.runs_master
-            && let Ok(master) = self.context.master().await
-            && master.keys(id).await?.accepted.is_some()
-        {
+        if is_minion_by_other_means(self.context, &self.journal.record).await? {
             self.journal.record.master = Some(self.context.location.to_string());
             self.recorded = Some(self.journal.record.clone());
         }
@@ -80,13 +94,13 @@ impl Run<'_> {
         let is_unknown = self.recorded.is_none() && keys == Keys::default() && !destroy;
         if is_unknown && was_cut_short {
             return self.context.store.remove_journal(id).map(|()| Outcome::Destroyed);
-        } else if is_unknown && self.plan.host.is_none() {
+        } else if is_unknown && !self.context.overrides.sets("host") {
             self.events.note("there is no key and no record of this id, so nothing to remove");
             self.mention_spared_machine().await;
             return Ok(Outcome::Unchanged);
         }
         self.check_dependants(destroy)?;
-        self.report.changes = describe_removal(self.context, self.plan, self.recorded.as_ref());
+        self.report.changes = removal_steps(self.context, self.plan, self.recorded.as_ref());
         self.report.fingerprint = keys.accepted.as_ref().map(|key| key.fingerprint());
         if options.dry_run {
             return Ok(Outcome::Planned);

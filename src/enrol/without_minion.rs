@@ -36,7 +36,7 @@ pub async fn stages(run: &mut Run<'_>) -> Result<Outcome> {
     } else if !is_new {
         return Ok(Outcome::Unchanged);
     }
-    run.run_inline_script().await?;
+    run.is_first = true;
     run.enter(Stage::Commit).await?;
     Ok(Outcome::Updated)
 }
@@ -51,9 +51,9 @@ impl Run<'_> {
             return Ok(None);
         }
         // salt-ssh needs no master.
-        let version = match self.context.master().await {
-            Ok(master) => master.facts.version.clone(),
-            Err(_) => self.newest_release(facts, None)?,
+        let version = match self.context.master_if_any().await {
+            Some(master) => master.facts.version.clone(),
+            None => self.newest_release(facts, None)?,
         };
         self.missing_agent(facts, &version).await
     }

@@ -55,7 +55,10 @@ async fn target(context: &Context, record: &Record, login: &Login, known_hosts: 
     // The record alone will do, if its profile has gone.
     let outline =
         context.resolve_record(record, None, &Default::default()).and_then(|resolved| resolved.into_outline());
-    let settings = outline.map_or_else(|_| SshSettings::default(), |plan| plan.ssh);
+    let settings = outline.map(|plan| plan.ssh).unwrap_or_else(|error| {
+        context.events.once(Event::Warning, format!("going by the record alone: {error}"));
+        SshSettings::default()
+    });
     if settings.password.is_some() || settings.sudo_password.is_some() {
         context.events.once(Event::Note, "the roster holds no passwords: salt-ssh asks for one with --askpass");
     }

@@ -53,6 +53,9 @@ pub async fn run(context: &Arc<Context>, task: Task, rollout: Rollout, mut finis
                 _ if context.cancel.is_cancelled() => {
                     Error::new(Code::Interrupted, "interrupted before it was started")
                 }
+                Next::Blocked(by) if matches!(task, Task::Remove) => {
+                    Error::new(Code::Skipped, format!("{} requires it, and was not removed", plans[by].id))
+                }
                 Next::Blocked(by) => Error::new(Code::Skipped, format!("it requires {}, which failed", plans[by].id)),
                 Next::Stopped => Error::new(Code::Skipped, "it was not started, since --max-failures was reached"),
                 Next::Start => {

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::entry::{Dialect, Entries, Entry, Layer};
 use crate::config::node::{Node, Table, Value};
 use crate::config::read::{CommaList, FromNode, machine_name};
-use crate::config::salt::options::is_option;
+use crate::config::salt::options::{is_drivers_option, is_option};
 use crate::config::salt::{Includes, read_template};
 use crate::config::toml_source::read_versioned;
 use crate::error::{Error, Result};
@@ -54,14 +54,14 @@ impl Group<'_> {
         match &machines.value {
             // A loop may have made none.
             Value::Null => Ok(()),
-            Value::List(items) => items.iter().try_for_each(|item| self.item(item)),
-            _ => self.item(machines),
+            Value::List(items) => items.iter().try_for_each(|item| self.item(item, true)),
+            _ => self.item(machines, false),
         }
     }
 
-    fn item(&mut self, item: &Node) -> Result<()> {
+    fn item(&mut self, item: &Node, in_list: bool) -> Result<()> {
         match &item.value {
-            Value::Table(machines) => self.named(machines),
+            Value::Table(machines) => self.named(machines, in_list),
             Value::Text(_) | Value::Integer(_) => {
                 let CommaList(names) = CommaList::from_node(item).map_err(|why| item.origin.error(why))?;
                 names.iter().try_for_each(|name| self.add(name, item.with(Value::Table(Table::new()))))
@@ -70,13 +70,9 @@ impl Group<'_> {
         }
     }
 
-    fn named(&mut self, machines: &Table) -> Result<()> {
+    fn named(&mut self, machines: &Table, in_list: bool) -> Result<()> {
         for (index, (name, options)) in machines.iter().enumerate() {
-            // `minion` and `master` are fine names, if what is below them is a machine's options.
-            let slipped = self.dialect == Dialect::SaltCloud
-                && is_option(name)
-                && (options.entries().any(|(key, _)| !is_option(key) || key == "master" && name == "minion")
-                    || (index > 0 && !["master", "minion"].contains(&name.as_str())));
+            let slipped = self.dialect == Dialect::SaltCloud && is_slipped_option(name, options, index > 0, in_list);
             match &options.value {
                 _ if slipped => return Err(misplaced(options)),
                 Value::Table(_) => self.add(name, options.clone())?,
@@ -98,6 +94,23 @@ impl Group<'_> {
         entry.own = Layer { node: options, dialect: self.dialect };
         self.entries.add(entry, &origin)
     }
+}
+
+/// `minion`, `master` and `gateway` are fine names, if what is below them can only be a machine's options.
+fn is_slipped_option(name: &str, below: &Node, follows_machine: bool, in_list: bool) -> bool {
+    let is_any_option = |key: &str| is_option(key) || is_drivers_option(key);
+    if is_any_option(name) && (matches!(below.value, Value::Bool(_)) || (follows_machine && in_list)) {
+        return true;
+    }
+    let keys = || below.entries().map(|(key, _)| key.as_str());
+    let is_machine = match name {
+        _ if !is_option(name) => return false,
+        "minion" if keys().any(|key| key == "master") => false,
+        _ if !follows_machine || below.at("ssh_host").is_some() => true,
+        "master" | "minion" => below.is_null() || keys().any(|key| key != "grains"),
+        _ => false,
+    };
+    !is_machine || !keys().all(is_any_option)
 }
 
 fn misplaced(option: &Node) -> Error {

@@ -51,7 +51,12 @@ pub fn read(path: &Path, config_dir: &Path, entries: &mut Entries) -> Result<()>
                     .hint("indent `host` and the other options under the machine's id"));
             }
         }
-        let Translation { node, remarks } = translate(&options)?;
+        if options.at("host").is_none()
+            && let Some(slipped) = target.entries().find_map(|(_, node)| node.at("host"))
+        {
+            return Err(slipped.origin.error("`host` is indented too far").hint("put it right under the machine's id"));
+        }
+        let Translation { node, remarks, .. } = translate(&options)?;
         let mut entry = Entry::new(machine_name(name, &target.origin)?, Some("saltify"));
         (entry.own.node, entry.remarks, entry.fallback) = (node, remarks, Some(fallback.clone()));
         entries.add(entry, &target.origin)?;

@@ -8,7 +8,7 @@ pub(super) mod options;
 mod pythonic;
 mod remark;
 mod scalar;
-mod script_args;
+pub(super) mod script_args;
 #[cfg(test)]
 mod tests;
 mod yaml;

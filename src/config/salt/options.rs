@@ -2,7 +2,6 @@
 
 use super::remark::Rule::{Ignored, Is, Needless, Refused};
 use super::remark::{Rules, Translation};
-use super::script_args;
 use crate::config::driver::DRIVERS;
 use crate::config::node::{Node, Value};
 use crate::error::Result;
@@ -20,9 +19,9 @@ pub const RULES: &Rules = &[
     ("ssh_host", Is("host")), ("ssh_port", Is("ssh.port")), ("ssh_username", Is("ssh.user")),
     ("password", Is("ssh.password")), ("key_filename", Is("ssh.key")), ("ssh_keyfile", Is("ssh.key")),
     ("known_hosts_file", Is("ssh.known_hosts")), ("wait_for_passwd_maxtries", Is("wait")),
-    ("hard_timeout", Is("timeout")), ("sudo", Is("ssh.sudo")), ("sudo_password", Is("ssh.sudo_password")),
+    ("sudo", Is("ssh.sudo")), ("sudo_password", Is("ssh.sudo_password")),
     ("ssh_agent", Needless), ("tty", Needless), ("file_transport", Needless), ("use_sftp", Needless),
-    ("display_ssh_output", Needless), ("ssh_timeout", Needless),
+    ("display_ssh_output", Needless), ("ssh_timeout", Needless), ("hard_timeout", Needless),
 
     ("ssh_gateway", Is("ssh.jump")), ("ssh_gateway_port", Is("ssh.jump_port")),
     ("ssh_gateway_user", Is("ssh.jump_user")), ("ssh_gateway_username", Is("ssh.jump_user")),
@@ -69,14 +68,15 @@ pub fn translate(layer: &Node, driver: &str) -> Result<Translation> {
     });
     for (option, node) in options {
         match (option.as_str(), &node.value) {
-            ("minion" | "grains" | "file_map" | "script_args" | "make_minion", Value::Null) => {}
+            ("minion" | "grains" | "file_map" | "make_minion", Value::Null) => {}
             ("gateway", Value::Null | Value::Bool(false)) => ours.node.put("ssh.jump", node.with(Value::Null)),
             ("gateway", _) => ours.node.put("ssh.jump", node.clone()),
             ("ssh_keyfile", _) if layer.at("key_filename").is_some() => ours.remark(option, node, None),
             ("script" | "os", Value::Text(name)) if name.contains("bootstrap") && !name.contains('/') => {
                 ours.remark(option, node, None)
             }
-            ("script_args", _) => script_args::translate(node, &mut ours)?,
+            ("script_args", _) => ours.script_args = Some(node.clone()),
+            ("inline_script", _) => ours.node.put(option, unescaped(node)),
             ("make_minion", Value::Bool(wanted)) => ours.node.put("agent_only", node.with(Value::Bool(!wanted))),
             ("master", Value::Text(_)) => ours.remark(option, node, Some("a minion's master goes under `minion`")),
             ("minion" | "map_minion", _) if driver == "saltify" && node.at("ssh_host").is_none() => {
@@ -90,13 +90,30 @@ pub fn translate(layer: &Node, driver: &str) -> Result<Translation> {
             // A profile for sdb:// values.
             _ if !is_option(option) && node.at("driver").is_some() => {}
             _ if takes(driver, option) => ours.node.put(option, node.clone()),
-            _ if DRIVERS.iter().any(|(other, _)| takes(other, option)) => {
+            _ if is_drivers_option(option) => {
                 ours.remark(option, node, Some(&format!("the driver {driver} does not take it")))
             }
             _ => ours.apply(RULES, "ssh_host", option, node)?,
         }
     }
     Ok(ours)
+}
+
+/// salt-cloud runs each line as `sh -c "( LINE )"`, so its users escape what that would take.
+fn unescaped(lines: &Node) -> Node {
+    match &lines.value {
+        Value::List(lines_within) => lines.with(Value::List(lines_within.iter().map(unescaped).collect())),
+        Value::Text(line) => {
+            let unescape = |part: &str| part.replace(r"\$", "$").replace(r#"\""#, "\"").replace(r"\`", "`");
+            lines.with(Value::Text(Vec::from_iter(line.split(r"\\").map(unescape)).join(r"\")))
+        }
+        _ => lines.clone(),
+    }
+}
+
+/// Many of these, such as `monitoring`, are good names for a machine too.
+pub fn is_drivers_option(name: &str) -> bool {
+    DRIVERS.iter().any(|(_, keys)| keys.contains(&name))
 }
 
 pub fn is_option(name: &str) -> bool {

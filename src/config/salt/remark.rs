@@ -29,11 +29,13 @@ pub type Rules = [(&'static str, Rule)];
 pub struct Translation {
     pub node: Node,
     pub remarks: Vec<Remark>,
+    /// It is translated late, since that of a later layer replaces it whole.
+    pub script_args: Option<Node>,
 }
 
 impl Translation {
     pub fn of(node: Node) -> Self {
-        Self { node, remarks: Vec::new() }
+        Self { node, remarks: Vec::new(), script_args: None }
     }
 
     pub fn remark(&mut self, option: &str, node: &Node, loss: Option<&str>) {
@@ -51,7 +53,7 @@ impl Translation {
                     .hint("give the address, or remove the line"));
             }
             // Nothing has an `ssh_host` of its own below it.
-            Some(Rule::Is(_)) if let Some(slipped) = node.at("ssh_host") => {
+            Some(_) if let Some(slipped) = node.at("ssh_host") => {
                 return Err(slipped
                     .origin
                     .error(format!("`ssh_host` is indented under `{option}`"))

@@ -1,7 +1,7 @@
 //! The arguments that were meant for bootstrap-salt.sh: its version and its master are honoured.
 
 use super::remark::Translation;
-use crate::config::node::{Node, Value};
+use crate::config::node::Value;
 use crate::config::read::FromNode;
 use crate::error::Result;
 
@@ -9,7 +9,8 @@ const FLAGS_WITH_A_VALUE: &str = "cgxksAipHVJjR";
 const CHANNELS: [&str; 6] = ["stable", "onedir", "onedir_rc", "git", "testing", "old-stable"];
 const FIRST_ONEDIR: u32 = 3006;
 
-pub fn translate(node: &Node, ours: &mut Translation) -> Result<()> {
+pub fn translate(ours: &mut Translation) -> Result<()> {
+    let Some(node) = &ours.script_args.take().filter(|node| !node.is_null()) else { return Ok(()) };
     let fail = |why: &str| node.origin.error(format!("`script_args` {why}"));
     let line = Vec::<String>::from_node(node).map_err(|why| fail(&why))?.join(" ");
     let mut words = shlex::split(&line).ok_or_else(|| fail("has a quote that is not closed"))?.into_iter();

@@ -118,8 +118,21 @@ fn options_take_their_place_in_the_plan() {
     assert_eq!([plan("deploy: no").role, plan("make_minion: no").role], [Role::Bare, Role::Agent]);
     let jump = plan("gateway: {ssh_gateway: 'gate:2200', ssh_gateway_user: jo}").ssh.jump.unwrap();
     assert_eq!(jump.0[0].to_string(), "jo@gate:2200");
+    assert_eq!(plan("ssh_gateway: gate").ssh.jump.unwrap().0[0].to_string(), "root@gate");
+    let actions = plan(r#"inline_script: ['echo \"\$A\" \\$B \n']"#).actions;
+    assert_eq!(actions.after[0].text, r#"echo "$A" \$B \n"#);
+    assert!(plan("start_action: ''").actions.start_action.is_none());
     let renamed = plan("minion: {append_domain: lan}");
     assert_eq!((renamed.id.as_str(), renamed.host.unwrap().host.as_str()), ("web-1.lan", "web-1"));
+}
+
+#[test]
+fn later_script_args_replace_earlier_ones_whole() {
+    let profiles = "p: {provider: site, script_args: -P}\nq: {provider: site}";
+    let folder = Folder::with(&[PROVIDER, ("cloud", "script_args: -A old stable 3006"), ("cloud.profiles", profiles)]);
+    let [own, inherited] = ["p", "q"].map(|name| folder.plan(name, &[]).unwrap());
+    assert_eq!((own.agent.choice, own.minion.get("master")), (AgentChoice::MastersVersion, None));
+    assert_eq!(inherited.agent.choice, AgentChoice::Line(3006));
 }
 
 #[test]

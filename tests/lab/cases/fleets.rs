@@ -56,6 +56,12 @@ lab_tests! {
         assert_eq!(scene.host.logins(), 0);
         admin.run(&format!("-m map {id} --no-deploy")).is("unchanged");
         assert!(scene.host.logins() == 1 && scene.master.keys(id).is_empty());
+
+        // These were never enrolled, so nobody goes there.
+        admin.run("-d -y -m map dead2 dead3").is("unchanged");
+        admin.run(&format!("-m map {id}")).is("enrolled");
+        admin.write("map", &format!("saltify:\n  - {id}: {{ssh_port: stale}}"));
+        admin.run("-d -y -m map").is("destroyed").says("going by the record alone");
     }
 
     fn five_hundred_machines_stay_readable_on_a_terminal() {
