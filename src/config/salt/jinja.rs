@@ -68,10 +68,10 @@ fn sibling(path: &Path, name: &str) -> std::path::PathBuf {
 /// For each line of the output, where its end was written.
 fn origins(output: &str, spans: &[OutputSpan], path: &Path) -> Vec<Origin> {
     let (mut origins, mut files) = (Vec::new(), HashMap::new());
-    for span in spans {
+    for (place, span) in spans.iter().enumerate() {
         let origin_of_line = files.entry(span.name()).or_insert_with(|| lines_of(&sibling(path, span.name())));
         let step = usize::from(span.kind() == OutputSpanKind::Raw);
-        let line_ends = output[span.output_range()].matches('\n').count();
+        let line_ends = output[span.output_range()].matches('\n').count() + usize::from(place + 1 == spans.len());
         origins.extend((0..line_ends).map(|index| origin_of_line(span.line() + index * step)));
     }
     origins

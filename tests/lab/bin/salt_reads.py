@@ -29,7 +29,7 @@ def from_map():
             "provider": machine["provider"].split(":")[0],
             "driver": machine["driver"],
             "host": value("ssh_host", name),
-            "port": value("ssh_port", 22),
+            "port": int(value("ssh_port", 22)),
             "user": value("ssh_username", "root"),
             "grains": minion.pop("grains"),
             "minion": minion,
@@ -42,7 +42,13 @@ def from_roster():
     options = dict(salt.config.master_config(f"{folder}/master"), roster_file=path)
     for name, target in salt.roster.Roster(options, "flat").targets("*", "glob").items():
         login = {key: target.get(key, options[f"ssh_{key}"]) for key in ("user", "port")}
-        yield {"id": name, "host": target["host"], "user": login["user"], "port": int(login["port"]), "key": target.get("priv")}
+        yield {
+            "id": name,
+            "host": target["host"],
+            "user": login["user"],
+            "port": int(login["port"]),
+            "key": target.get("priv"),
+        }
 
 
 for each in from_map() if kind == "map" else from_roster():

@@ -60,7 +60,7 @@ lab_tests! {
         // These were never enrolled, so nobody goes there.
         admin.run("-d -y -m map dead2 dead3").is("unchanged");
         admin.run(&format!("-m map {id}")).is("enrolled");
-        admin.write("map", &format!("saltify:\n  - {id}: {{ssh_port: stale}}"));
+        admin.write("map", &format!("saltify:\n  - {id}: {{keysize: stale}}"));
         admin.run("-d -y -m map").is("destroyed").says("going by the record alone");
     }
 

@@ -28,6 +28,7 @@ fn agree(kind: &str, machines: usize, files: &[(&str, &str)]) {
         let theirs: Value = serde_json::from_str(line).unwrap();
         let mut ours = ours.iter().find(|ours| ours["id"] == theirs["id"]).unwrap().clone();
         ours["key"] = ours["settings"]["ssh.key"]["value"].clone();
+        ours["provider"] = ours["provider"].as_str().unwrap().split(':').next().into();
         for (key, value) in theirs.as_object().unwrap() {
             match (key.as_str(), value) {
                 ("grains", Value::Object(grains)) if grains.len() > 20 => {
@@ -44,13 +45,15 @@ const PLAIN: [(&str, &str); 2] =
 
 lab_tests! {
     fn precedence_extends_and_include_are_salt_clouds() {
+        // No machine uses `parent`: salt-cloud lets a provider's `minion` leak into the one that it extends.
         agree("map", 7, &[
             ("cloud", "ssh_username: main\nssh_port: 2001\nminion: {master: main, retry_dns: 5}\ngrains: {main: 1}\ninclude: extra/*.yml"),
             ("cloud.conf.d/a.conf", "ssh_port: 2002"),
             ("extra/b.yml", "ssh_username: included"),
             ("cloud.providers", "site:\n  driver: saltify\n  ssh_keyfile: /keys/site\n  minion: {master: site}\n  grains: {site: 2}\nbare: {driver: saltify}"),
             ("cloud.providers.d/more.conf", "\
-                child:\n  - extends: site:saltify\n    ssh_username: child\n    minion: {saltenv: dev}\n\
+                parent: {driver: saltify, ssh_port: 2006, minion: {master: parent}}\n\
+                child:\n  - extends: parent:saltify\n    ssh_username: child\n    minion: {saltenv: dev}\n\
                 mixed:\n  - driver: ec2\n    id: x\n  - driver: saltify\n    ssh_port: 2003\n"),
             ("cloud.profiles", "\
                 include: [more.profiles]\n\
@@ -97,7 +100,8 @@ p:
             2024-01-02 2024-01-02T03:04:05Z 10.0.0.1 00:11:22:33:44:55 '1' \"yes\" True tRUE 0_7";
         let (mut random, alphabet) = (StdRng::seed_from_u64(5), b"000011789__..::-+ex");
         let mut word = || String::from_iter((0..random.random_range(1..7)).map(|_| alphabet[random.random_range(0..alphabet.len())] as char));
-        let is_scalar = |word: &String| word != "-" && !word.ends_with(':') && !word.trim_start_matches(['-', '+']).starts_with("0x_");
+        let crashes_salt = |word: &str| word.trim_start_matches(['-', '+']).starts_with("0x_") || (word.ends_with('_') && word.trim_matches(['0', '_']).is_empty());
+        let is_scalar = |word: &String| word != "-" && !word.ends_with(':') && !crashes_salt(word);
         let mut words = std::collections::BTreeSet::from_iter((0..3000).map(|_| word()).filter(is_scalar));
         words.extend(known.split(' ').map(str::to_owned));
         let grains = String::from_iter(words.iter().map(|word| format!("        ? |-\n          is {word}\n        : {word}\n")));
