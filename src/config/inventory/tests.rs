@@ -106,6 +106,8 @@ fn a_mistake_names_file_line_and_cause_and_no_host_is_guessed() {
         ),
         ("map", "saltify:\n- a:\n    password: {{ hunter2 }}", "map:3: the template fails: undefined value"),
         ("map", "saltify:\n- a:\n    password: {% hunter2", "map:3: the template fails: syntax error"),
+        ("map", "saltify: {{ '%(é)s' % {'é': 1} }}", "map:1: the template fails"),
+        ("map", "saltify: {{ '{0[é]}'.format({'é': 1}) }}", "map:1: the template fails"),
         ("map", "saltify: {{ salt['pillar.get']('x') }}", "`salt`"),
         ("roster", "a:\nhost: h", "roster:1: this must be a machine"),
         ("roster", "a:\n  host: h\npasswd: hunter2", "roster:3: this must be a machine"),

@@ -5,12 +5,21 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Enumerator, Object, ObjectRepr};
+use minijinja::value::{Enumerator, Object, ObjectRepr, Rest, ValueOrKwargs};
 use minijinja::{Environment, Error, ErrorKind, State, Value, machinery};
 use serde_json::Value as Json;
 
 pub fn install(environment: &mut Environment<'_>) {
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.set_unknown_method_callback(|state, value, method, arguments| {
+        if method == "format" {
+            check_format_keys(value, "[", ']')?;
+        }
+        minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments)
+    });
+    environment.add_filter("format", |state: &mut State, format: &Value, arguments: Rest<ValueOrKwargs>| {
+        check_format_keys(format, "%(", ')')?;
+        minijinja::filters::format(state, format, arguments)
+    });
     environment.add_function("_percent", percent);
     environment.add_function("_list", |items: Vec<Value>| Value::from_object(List(Mutex::new(items))));
     for name in ["json", "yaml"] {
@@ -53,6 +62,12 @@ fn find_edits(tree: &Json, source: &str, grows: bool, edits: &mut Vec<(usize, &'
 
 fn invalid() -> Error {
     ErrorKind::InvalidOperation.into()
+}
+
+/// MiniJinja panics at a key that is not ASCII.
+fn check_format_keys(format: &Value, opening: &str, closing: char) -> Result<(), Error> {
+    let mut keys = format.as_str().unwrap_or_default().split(closing).filter_map(|part| part.split_once(opening));
+    if keys.all(|(_, key)| key.is_ascii()) { Ok(()) } else { Err(invalid()) }
 }
 
 fn percent(state: &mut State, left: Value, right: Value) -> Result<Value, Error> {
