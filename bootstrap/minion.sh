@@ -99,16 +99,20 @@ leave_nonce() {
 
 remove_nonce() { rm -f /run/provision-nonce-* /var/run/provision-nonce-* /etc/provision-nonce-*; }
 
-mark_log() { if [ -f "$MINION_LOG" ]; then wc -c <"$MINION_LOG"; else echo 0; fi >"$RUN_FOLDER/log-mark"; }
+mark_log() {
+  mark=0
+  [ ! -f "$MINION_LOG" ] || mark=$(wc -c <"$MINION_LOG")
+  echo "$mark $(service_cursor salt-minion)" >"$RUN_FOLDER/log-mark"
+}
 
 # Whether the minion runs, and what it has logged since we started it.
 diagnose() {
   ! service_running salt-minion || say running
-  read -r mark <"$RUN_FOLDER/log-mark"
+  read -r mark cursor <"$RUN_FOLDER/log-mark"
   if [ -f "$MINION_LOG" ] && [ "$(wc -c <"$MINION_LOG")" -gt "$mark" ]; then
     tail -c "+$((mark + 1))" "$MINION_LOG" | tail -n 12 | say_lines log
   else
-    service_output salt-minion | tail -n 12 | say_lines log
+    service_output salt-minion "$cursor" | tail -n 12 | say_lines log
   fi
 }
 

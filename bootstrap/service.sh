@@ -153,7 +153,18 @@ kill_service() {
   fi
 }
 
-service_output() { [ "$(init_system)" != systemd ] || journalctl -q --no-pager -o cat -n 12 -u "$1" 2>/dev/null; }
+# service_output NAME [CURSOR]
+service_output() {
+  range=--lines=12
+  [ -z "${2:-}" ] || range=--after-cursor=$2
+  [ "$(init_system)" != systemd ] || journalctl -q --no-pager -o cat -u "$1" "$range" 2>/dev/null
+}
+
+# Where a service's output ends now.
+service_cursor() {
+  [ "$(init_system)" != systemd ] ||
+    journalctl --no-pager -o export -n 1 -u "$1" 2>/dev/null | sed -n '1s/^__CURSOR=//p'
+}
 
 # The first change to a running daemon's files: an undo starts it again last of all.
 suspend_service() {

@@ -61,7 +61,7 @@ lab_tests! {
         enrol("--set image=debian-12").fails(2, "settings").says("did you mean debian-12-x64");
         enrol("--set region=nyc1").fails(2, "settings").says("not offered in nyc1");
         enrol("--set dns_domain=example.org").fails(1, "provider");
-        enrol("--set token=sdb://vault/token").fails(2, "settings").says("`token`");
+        enrol("--set token=sdb://vault/token").fails(2, "secret").says("`token`");
         enrol("--set token=wrong").fails(1, "provider").says("check `token`");
         admin.run("-p cloud under_score").fails(2, "bad_id");
         assert_eq!(ocean.count("POST"), 0);

@@ -68,6 +68,11 @@ lab_tests! {
         master.hears(scene.id());
         admin.run(&format!("status {} --timeout 1s", down.name)).exits(1).says("the master now signs");
         down.unfilter();
+        // The old minion's refusal must not be taken for that of a new one that is slow to start.
+        down.sh(r#"cd /etc/systemd/system; mkdir salt-minion.service.d
+            printf '[Service]\nExecStart=\nExecStart=/bin/sh -c "sleep 5; exec /opt/saltstack/salt/salt-minion"\n' >salt-minion.service.d/slow.conf
+            echo 'ExecStopPost=/bin/sh -c "echo public key did not authenticate; sleep 1"' >>salt-minion.service.d/slow.conf
+            systemctl daemon-reload"#);
         admin.run("master sign").is("updated");
         master.hears(&down.name);
     }
