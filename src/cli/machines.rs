@@ -8,17 +8,13 @@ use super::Ending;
 use super::args::{Cli, CommonArgs, Named};
 use super::rollout::{self, check_distinct};
 use super::selection::Remarks;
-use super::setup::{self, options};
+use super::setup::{self, options, usage};
 use super::terminal::Terminal;
 use crate::config::{Entry, Plan, Resolved, Role};
 use crate::enrol::{Context, Goal, Options, describe_removal};
 use crate::error::{Code, Error, Result, nearest};
 use crate::fleet::{Rollout, Task};
 use crate::model::MinionId;
-
-fn usage(message: impl Into<String>, hint: impl Into<String>) -> Error {
-    Error::new(Code::Usage, message).hint(hint)
-}
 
 pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
     check_usage(cli)?;
@@ -34,28 +30,31 @@ pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Endi
     let context = setup::context(&cli.common, &cli.machine, options, terminal)?;
 
     let entries = cli.selection.entries(&context)?;
-    let (mut plans, mut remarks) = (Vec::new(), Remarks::default());
-    for entry in &entries {
-        if cli.destroy {
-            plans.push(plan_removal(&context, entry).await?);
-            continue;
-        }
-        let resolved = context.settings.resolve(entry, &context.overrides)?;
-        remarks.add(&resolved.remarks);
-        plans.push(context.plan(resolved).await?);
+    let (task, rollout) = match cli.destroy {
+        true => (Task::Remove, removal(&context, cli, &entries).await?),
+        false => (Task::Enrol(Goal::Enrol), enrolment(&context, cli, &entries).await?),
+    };
+    Ok(rollout::run(&context, task, rollout, terminal).await)
+}
+
+async fn removal(context: &Context, cli: &Cli, entries: &[Entry]) -> Result<Rollout> {
+    let mut plans = Vec::new();
+    for entry in entries {
+        plans.push(plan_removal(context, entry).await?);
     }
-    if !cli.destroy || cli.machine.host.is_some() || cli.instance.is_some() {
-        check_distinct(&plans, &context)?;
+    if cli.machine.host.is_some() || cli.instance.is_some() {
+        check_distinct(&plans, context)?;
     }
-    let requirements = rollout::requirements(&entries, &plans);
-    if cli.destroy {
-        if !cli.run.dry_run {
-            confirm_removal(&context, &plans, cli.run.yes).await?;
-        }
-        let requirements = requirements.into_iter().map(|(machine, required)| (required, machine)).collect();
-        let rollout = Rollout { requirements, ..rollout::of(plans, &cli.run) };
-        return Ok(rollout::run(&context, Task::Remove, rollout, terminal).await);
+    if !cli.run.dry_run {
+        confirm_removal(context, &plans, cli.run.yes).await?;
     }
+    let reversed = rollout::requirements(entries, &plans).into_iter().map(|(machine, required)| (required, machine));
+    Ok(Rollout { requirements: reversed.collect(), ..rollout::of(plans, &cli.run) })
+}
+
+async fn enrolment(context: &Context, cli: &Cli, entries: &[Entry]) -> Result<Rollout> {
+    let (plans, remarks) = plan_enrolments(context, entries).await?;
+    check_distinct(&plans, context)?;
     remarks.tell(&context.events);
     if let Some(master) = plans.iter().find(|plan| plan.role == Role::Master)
         && plans.iter().any(|plan| plan.role == Role::Minion)
@@ -66,8 +65,17 @@ pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Endi
             format!("add --master ssh://{}, or name the master and the others in separate runs", master.id),
         ));
     }
-    let rollout = Rollout { requirements, ..rollout::of(plans, &cli.run) };
-    Ok(rollout::run(&context, Task::Enrol(Goal::Enrol), rollout, terminal).await)
+    Ok(Rollout { requirements: rollout::requirements(entries, &plans), ..rollout::of(plans, &cli.run) })
+}
+
+async fn plan_enrolments(context: &Context, entries: &[Entry]) -> Result<(Vec<Plan>, Remarks)> {
+    let (mut plans, mut remarks) = (Vec::new(), Remarks::default());
+    for entry in entries {
+        let resolved = context.settings.resolve(entry, &context.overrides)?;
+        remarks.add(&resolved.remarks);
+        plans.push(context.plan(resolved).await?);
+    }
+    Ok((plans, remarks))
 }
 
 fn check_usage(cli: &Cli) -> Result<()> {
@@ -148,12 +156,9 @@ pub async fn install_master(
     terminal: &Arc<Terminal>,
 ) -> Result<Ending> {
     let context = setup::context(common, &named.machine, options(&named.run), terminal)?;
-    let (mut plans, mut remarks) = (Vec::new(), Remarks::default());
-    for id in setup::ids(&named.names)? {
-        let resolved = context.settings.resolve(&Entry::new(id, Some(profile)), &context.overrides)?;
-        remarks.add(&resolved.remarks);
-        plans.push(Plan { role: Role::Master, ..context.plan(resolved).await? });
-    }
+    let entries = Vec::from_iter(setup::ids(&named.names)?.into_iter().map(|id| Entry::new(id, Some(profile))));
+    let (mut plans, remarks) = plan_enrolments(&context, &entries).await?;
+    plans.iter_mut().for_each(|plan| plan.role = Role::Master);
     remarks.tell(&context.events);
     check_distinct(&plans, &context)?;
     Ok(rollout::run(&context, Task::Enrol(Goal::Enrol), rollout::of(plans, &named.run), terminal).await)

@@ -6,20 +6,20 @@ use std::sync::Arc;
 use super::Ending;
 use super::args::RunArgs;
 use super::results::show_among;
+use super::setup::usage;
 use super::summary::Summary;
 use super::terminal::Terminal;
 use crate::config::{Entry, Plan, Role};
 use crate::enrol::{Context, Report};
-use crate::error::{Code, Error, Result};
+use crate::error::Result;
 use crate::fleet::{self, Rollout, Task};
 
 /// No two may be the same machine, or have the same id or key.
 pub fn check_distinct(plans: &[Plan], context: &Context) -> Result<()> {
-    let usage = |message: String, hint: &str| Err(Error::new(Code::Usage, message).hint(hint));
     match plans {
-        [] => return usage("no machine is named".into(), "give its NAME last"),
+        [] => return Err(usage("no machine is named", "give its NAME last")),
         [_, _, ..] if context.options.instance.is_some() => {
-            return usage("--instance is one machine, but several are named".into(), "run once for each");
+            return Err(usage("--instance is one machine, but several are named", "run once for each"));
         }
         _ => {}
     }
@@ -31,7 +31,7 @@ pub fn check_distinct(plans: &[Plan], context: &Context) -> Result<()> {
         for (what, value) in [("id", Some(plan.id.to_string())), ("address", place), ("priv_key", key)] {
             if let Some(other) = value.and_then(|value| seen.insert((what, value), &plan.id)) {
                 let message = format!("{other} and {} have the same {what}", plan.id);
-                return usage(message, "give each machine its own; --host is for one machine");
+                return Err(usage(message, "give each machine its own; --host is for one machine"));
             }
         }
     }
@@ -64,13 +64,13 @@ pub fn of(plans: Vec<Plan>, args: &RunArgs) -> Rollout {
 }
 
 pub async fn run(context: &Arc<Context>, task: Task, rollout: Rollout, terminal: &Terminal) -> Ending {
-    let (mut summary, mut done, all) = (Summary::default(), 0, rollout.plans.len());
-    let show_totals = |done, summary: &Summary| (all > 1).then(|| terminal.show_totals(done, all, &summary.totals()));
-    show_totals(done, &summary);
+    let (mut summary, all) = (Summary::default(), rollout.plans.len());
+    let show_totals =
+        |summary: &Summary| (all > 1).then(|| terminal.show_totals(summary.count(), all, &summary.totals()));
+    show_totals(&summary);
     let finished = |report: Report| {
         show_among(&report, summary.add(&report), terminal);
-        done += 1;
-        show_totals(done, &summary);
+        show_totals(&summary);
     };
     fleet::run(context, task, rollout, finished).await;
     terminal.end_all_progress();

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use super::setup;
+use super::setup::{self, usage};
 use super::terminal::Terminal;
 use crate::durable;
 use crate::enrol::Context;
-use crate::error::{Code, Error, Result};
+use crate::error::Result;
 use crate::fleet::{ROSTER_HEADER, Roster};
 
 pub async fn run(context: &Context, globs: &[glob::Pattern], file: Option<&Path>, terminal: &Terminal) -> Result<()> {
@@ -41,8 +41,10 @@ fn write(file: &Path, roster: &Roster) -> Result<()> {
                 || text.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#'))
         };
         if !file.is_file() || !is_free(crate::config::read_text(file)?) {
-            return Err(Error::new(Code::Usage, format!("{} is not a roster that provision wrote", file.display()))
-                .hint("move it away, or name another file"));
+            return Err(usage(
+                format!("{} is not a roster that provision wrote", file.display()),
+                "move it away, or name another file",
+            ));
         }
     }
     durable::write(&file.canonicalize().unwrap_or_else(|_| file.to_owned()), roster.text().as_bytes())

@@ -30,6 +30,10 @@ fn folder(given: Option<&Path>, for_root: &str, variable: &str, in_home: &str) -
     absolute(&path)
 }
 
+pub fn usage(message: impl Into<String>, hint: impl Into<String>) -> Error {
+    Error::new(Code::Usage, message).hint(hint)
+}
+
 pub fn absolute(path: &Path) -> Result<PathBuf> {
     std::path::absolute(path)
         .map(|path| path.components().collect())

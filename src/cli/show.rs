@@ -6,16 +6,16 @@ use serde_json::{Map, Value, json};
 
 use super::args::Selection;
 use super::selection::Remarks;
+use super::setup::usage;
 use super::terminal::{Terminal, harmless};
 use crate::config::{Entry, Explained, Plan, masked};
 use crate::enrol::Context;
-use crate::error::{Code, Error, Result};
+use crate::error::Result;
 
 pub fn plans(context: &Context, selection: &Selection, terminal: &Terminal) -> Result<()> {
     let entries = selection.entries(context)?;
     if entries.first().is_none_or(|entry| entry.profile.is_none()) {
-        return Err(Error::new(Code::Usage, "no profile and machine are named")
-            .hint("add -p PROFILE NAME, -m MAP or --roster FILE"));
+        return Err(usage("no profile and machine are named", "add -p PROFILE NAME, -m MAP or --roster FILE"));
     }
     // Nothing is printed unless all resolve.
     let (mut remarks, mut shown) = (Remarks::default(), String::new());

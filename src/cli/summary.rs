@@ -49,6 +49,10 @@ impl Summary {
         machines.len()
     }
 
+    pub fn count(&self) -> usize {
+        self.outcomes.values().sum()
+    }
+
     pub fn totals(&self) -> String {
         Vec::from_iter(self.outcomes.iter().map(|(outcome, count)| format!("{count} {outcome}"))).join(", ")
     }
@@ -66,8 +70,7 @@ impl Summary {
     }
 
     fn lines(&self) -> Vec<String> {
-        let mut lines =
-            vec![String::new(), format!("{} machines: {}", self.outcomes.values().sum::<usize>(), self.totals())];
+        let mut lines = vec![String::new(), format!("{} machines: {}", self.count(), self.totals())];
         let mut causes = Vec::from_iter(&self.causes);
         causes.sort_by_key(|(_, machines)| std::cmp::Reverse(machines.len()));
         let mut rows = Vec::new();

@@ -18,8 +18,12 @@ pub fn must_be(wanted: &str, node: &Node) -> String {
 
 impl Node {
     pub fn get<T: FromNode>(&self, key: &str) -> Result<Option<T>> {
-        let read = |node: &Node| T::from_node(node).map_err(|why| node.origin.error(format!("`{key}` {why}")));
-        self.at(key).map(read).transpose()
+        self.at(key).map(|node| node.read_as(key)).transpose()
+    }
+
+    /// This node's own value. An error calls it `key`.
+    pub fn read_as<T: FromNode>(&self, key: &str) -> Result<T> {
+        T::from_node(self).map_err(|why| self.origin.error(format!("`{key}` {why}")))
     }
 
     pub fn required<T: FromNode>(&self, key: &str, meaning: &str) -> Result<T> {

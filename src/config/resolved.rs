@@ -180,7 +180,7 @@ fn explain(node: &Node, path: &str, all: &mut Vec<Explained>) {
         let is_reference = matches!(&child.value, Value::Text(text) if text.starts_with("sdb://"));
         let is_secret = SECRET_KEYS.contains(&dotted.as_str())
             || UNSHOWN.contains(&dotted.as_str())
-            || hides(key, &child.to_json());
+            || (!matches!(child.value, Value::Bool(_)) && is_named_as_secret(key));
         let value = match &child.value {
             _ if is_secret && !is_reference && !child.is_null() => MASK.into(),
             Value::Table(_) => {
@@ -193,9 +193,9 @@ fn explain(node: &Node, path: &str, all: &mut Vec<Explained>) {
     }
 }
 
-fn hides(key: &str, value: &Json) -> bool {
+fn is_named_as_secret(key: &str) -> bool {
     let key = key.to_lowercase();
-    !value.is_boolean() && SECRET_WORDS.iter().any(|word| key.contains(word))
+    SECRET_WORDS.iter().any(|word| key.contains(word))
 }
 
 /// `value` without what is named like a secret, or is the password in a URL.
@@ -203,7 +203,10 @@ pub fn masked(value: &Json) -> Json {
     match value {
         Json::Object(entries) => entries
             .iter()
-            .map(|(key, value)| (key.clone(), if hides(key, value) { MASK.into() } else { masked(value) }))
+            .map(|(key, value)| {
+                let is_secret = !value.is_boolean() && is_named_as_secret(key);
+                (key.clone(), if is_secret { MASK.into() } else { masked(value) })
+            })
             .collect(),
         Json::Array(items) => items.iter().map(masked).collect(),
         Json::String(text) if text.contains("://") && text.contains('@') => MASK.into(),

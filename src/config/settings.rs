@@ -92,9 +92,9 @@ impl Settings {
         let named =
             chosen_provider.map_or_else(|| require(&profiles, "provider", &format!("profile `{profile}`")), Ok)?;
         let (provider, providers) =
-            self.library.lineage(Kind::Provider, &text(named, "provider")?, Some(&named.origin))?;
+            self.library.lineage(Kind::Provider, &named.read_as::<String>("provider")?, Some(&named.origin))?;
         let driver_node = require(&providers, "driver", &format!("provider `{provider}`"))?;
-        let driver = text(driver_node, "driver")?;
+        let driver: String = driver_node.read_as("driver")?;
         Driver::keys_of(&driver, &driver_node.origin)?;
         profiles.iter().try_for_each(|layer| check_placement(&layer.node))?;
         providers.iter().try_for_each(|layer| check_is_not_general(&layer.node))?;
@@ -144,16 +144,19 @@ impl Settings {
     }
 
     pub fn limits(&self, overrides: &Overrides) -> Result<Limits> {
-        let mut merged = self.defaults.clone();
-        merged.merge(&overrides.0, SECRET_KEYS);
-        Limits::read(&merged)
+        Limits::read(&self.defaults_under(overrides))
     }
 
     fn without_profile(&self, overrides: &Overrides) -> Result<Node> {
-        let mut merged = self.defaults.clone();
-        merged.merge(&overrides.0, SECRET_KEYS);
+        let merged = self.defaults_under(overrides);
         merged.check_keys(KEYS)?;
         Ok(merged)
+    }
+
+    fn defaults_under(&self, overrides: &Overrides) -> Node {
+        let mut merged = self.defaults.clone();
+        merged.merge(&overrides.0, SECRET_KEYS);
+        merged
     }
 }
 
@@ -194,10 +197,6 @@ fn check_is_not_general(node: &Node) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn text(node: &Node, key: &str) -> Result<String> {
-    super::read::FromNode::from_node(node).map_err(|why| node.origin.error(format!("`{key}` {why}")))
 }
 
 /// `key` from the last of the layers that has it.

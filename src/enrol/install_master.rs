@@ -48,7 +48,6 @@ pub async fn stages(run: &mut Run<'_>) -> Result<Outcome> {
     run.will(Step::Start)?;
     run.machine().start_master().await?;
     run.prove_master().await?;
-    run.is_first = first;
     if facts.init == Init::None {
         events.warn("the machine has no init system that we know, so the master will not survive a restart");
     }

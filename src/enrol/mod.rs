@@ -39,11 +39,12 @@ use crate::model::{Outcome, Stage};
 /// Ends with a minion that has answered through the master, or with everything as it was.
 pub async fn enrol(context: &Context, plan: &Plan, goal: Goal) -> Report {
     let mut run = Run::new(context, plan);
+    let role = if goal == Goal::Enrol { plan.role } else { Role::Minion };
     let work = async {
-        match (goal, plan.role) {
-            (Goal::Enrol, Role::Master) => install_master::stages(&mut run).await,
-            (Goal::Enrol, Role::Agent | Role::Bare) => without_minion::stages(&mut run).await,
-            _ => stages(&mut run, goal).await,
+        match role {
+            Role::Master => install_master::stages(&mut run).await,
+            Role::Agent | Role::Bare => without_minion::stages(&mut run).await,
+            Role::Minion => stages(&mut run, goal).await,
         }
     };
     let result = match context.interruptible(plan, work).await {
@@ -51,7 +52,7 @@ pub async fn enrol(context: &Context, plan: &Plan, goal: Goal) -> Report {
         Ok(outcome) => run.commit(outcome).await,
         Err(error) => Err(run.undo(error).await),
     };
-    if result.is_ok() && run.is_first {
+    if matches!((role, &result), (_, Ok(Outcome::Enrolled)) | (Role::Agent | Role::Bare, Ok(Outcome::Updated))) {
         run.act_last().await;
     }
     run.finish(result).await
@@ -78,8 +79,7 @@ async fn stages(run: &mut Run<'_>, goal: Goal) -> Result<Outcome> {
     run.preseed(&work, key).await?;
     let watch = run.start(&facts).await?;
     run.prove(&work, watch).await?;
-    run.is_first = work.outcome == Outcome::Enrolled;
-    if run.is_first {
+    if work.outcome == Outcome::Enrolled {
         run.act_after().await?;
     }
     run.enter(Stage::Commit).await?;

@@ -35,7 +35,7 @@ impl Context {
             Err(error) if !record.has_provider_address() => {
                 let alone = self.resolve_entry(record, Entry::new(record.id.clone(), None), &self.overrides)?;
                 let plan = self.plan(alone).await?;
-                self.events.once(Event::Warning, format!("going by the record alone: {error}"));
+                self.warn_of_record_alone(&error);
                 Ok(plan)
             }
             planned => planned,
@@ -49,7 +49,7 @@ impl Context {
         entry.profile = match self.settings.library.has_profile(&record.profile) {
             Ok(true) => Some(record.profile.clone()),
             Err(error) if !record.has_provider_address() => {
-                self.events.once(Event::Warning, format!("going by the record alone: {error}"));
+                self.warn_of_record_alone(&error);
                 None
             }
             Ok(false) if !record.has_provider_address() => None,
@@ -62,6 +62,10 @@ impl Context {
             }
         };
         self.resolve_entry(record, entry, flags)
+    }
+
+    pub fn warn_of_record_alone(&self, cause: &Error) {
+        self.events.once(Event::Warning, format!("going by the record alone: {cause}"));
     }
 
     fn resolve_entry(&self, record: &Record, mut entry: Entry, flags: &Overrides) -> Result<Resolved> {
@@ -82,7 +86,7 @@ impl Context {
         let read = || match inventory.read(&self.location.config_dir) {
             Ok(entries) => entries.into_iter().map(|entry| (entry.name.clone(), entry)).collect(),
             Err(error) => {
-                self.events.warn(format!("going by the record alone: {error}"));
+                self.warn_of_record_alone(&error);
                 HashMap::new()
             }
         };

@@ -30,8 +30,6 @@ pub struct Run<'a> {
     pub stage: Stage,
     /// The work needs no master, so none is asked or told anything.
     pub masterless: bool,
-    /// This is the machine's first enrolment, so the user's first actions are due.
-    pub is_first: bool,
     /// `journal` is that of an earlier run.
     pub is_replay: bool,
     /// A host key of this machine that others may know.
@@ -66,7 +64,6 @@ impl<'a> Run<'a> {
             report: Report::new(&plan.id),
             stage: Stage::Acquire,
             masterless: false,
-            is_first: false,
             is_replay: false,
             seeded_key: None,
             provider: None,

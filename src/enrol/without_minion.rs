@@ -36,7 +36,6 @@ pub async fn stages(run: &mut Run<'_>) -> Result<Outcome> {
     } else if !is_new {
         return Ok(Outcome::Unchanged);
     }
-    run.is_first = true;
     run.enter(Stage::Commit).await?;
     Ok(Outcome::Updated)
 }

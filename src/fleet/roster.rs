@@ -56,7 +56,7 @@ async fn target(context: &Context, record: &Record, login: &Login, known_hosts: 
     let outline =
         context.resolve_record(record, None, &Default::default()).and_then(|resolved| resolved.into_outline());
     let settings = outline.map(|plan| plan.ssh).unwrap_or_else(|error| {
-        context.events.once(Event::Warning, format!("going by the record alone: {error}"));
+        context.warn_of_record_alone(&error);
         SshSettings::default()
     });
     if settings.password.is_some() || settings.sudo_password.is_some() {

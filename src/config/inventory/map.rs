@@ -87,9 +87,8 @@ impl Group<'_> {
         let origin = options.origin.clone();
         let mut entry = Entry::new(machine_name(name, &origin)?, Some(self.profile));
         if let Some(requires) = options.take("requires").or(options.take("map_requires")) {
-            let names =
-                CommaList::from_node(&requires).map_err(|why| requires.origin.error(format!("`requires` {why}")))?;
-            entry.requires = names.0.iter().map(|name| machine_name(name, &requires.origin)).collect::<Result<_>>()?;
+            let CommaList(names) = requires.read_as("requires")?;
+            entry.requires = names.iter().map(|name| machine_name(name, &requires.origin)).collect::<Result<_>>()?;
         }
         entry.own = Layer { node: options, dialect: self.dialect };
         self.entries.add(entry, &origin)

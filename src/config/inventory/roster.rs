@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::entry::{Entries, Entry};
 use crate::config::node::{Node, Origin, Value};
-use crate::config::read::{FromNode, machine_name};
+use crate::config::read::machine_name;
 use crate::config::salt::Rule::{Ignored, Is, Needless, Refused};
 use crate::config::salt::{Rules, Translation, read_config, read_template};
 use crate::error::Result;
@@ -72,8 +72,7 @@ fn translate(options: &Node) -> Result<Translation> {
                 ours.node.put("ssh.key", node.with(Value::Null))
             }
             ("ssh_options", _) if !node.is_null() => {
-                let lines =
-                    Vec::<String>::from_node(node).map_err(|why| node.origin.error(format!("`{option}` {why}")))?;
+                let lines: Vec<String> = node.read_as(option)?;
                 // salt-ssh puts each on a command line, which takes the quotes off.
                 let unquoted = |line: String| {
                     node.with(Value::Text(shlex::split(&line).map_or(line.clone(), |words| words.join(" "))))

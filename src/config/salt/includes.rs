@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::yaml;
 use crate::config::node::{Node, Value, lines_of};
-use crate::config::read::{CommaList, FromNode, expand_home};
+use crate::config::read::{CommaList, expand_home};
 use crate::config::text::read_text;
 use crate::error::Result;
 
@@ -34,7 +34,7 @@ impl Includes {
         // Editors and macOS leave hidden files beside the real ones.
         let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         self.open.push(identity(from));
-        for pattern in CommaList::from_node(include).map_err(fail)?.0 {
+        for pattern in include.read_as::<CommaList>("include")?.0 {
             let whole = Path::new(&folder).join(expand_home(&pattern));
             let found = glob::glob_with(&whole.to_string_lossy(), options).map_err(|error| fail(error.msg.into()))?;
             let paths = found.collect::<Result<Vec<_>, _>>().map_err(|error| fail(error.to_string()))?;

@@ -1,6 +1,6 @@
 //! What is said of an option that is not carried out.
 
-use crate::config::node::{Node, Origin};
+use crate::config::node::{Node, Origin, Value};
 use crate::error::{Result, nearest};
 
 #[derive(Debug, Clone)]
@@ -44,7 +44,7 @@ impl Translation {
 
     /// `address_key` is the option that says where the machine is. A slip in it must not send us elsewhere.
     pub fn apply(&mut self, rules: &Rules, address_key: &str, option: &str, node: &Node) -> Result<()> {
-        let is_off = node.is_null() || node.to_json() == false;
+        let is_off = matches!(node.value, Value::Null | Value::Bool(false));
         match rules.iter().find(|(known, _)| *known == option).map(|(_, rule)| *rule) {
             Some(_) if option == address_key && node.is_null() => {
                 return Err(node

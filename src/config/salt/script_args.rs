@@ -2,7 +2,6 @@
 
 use super::remark::Translation;
 use crate::config::node::Value;
-use crate::config::read::FromNode;
 use crate::error::Result;
 
 const FLAGS_WITH_A_VALUE: &str = "cgxksAipHVJjR";
@@ -12,7 +11,7 @@ const FIRST_ONEDIR: u32 = 3006;
 pub fn translate(ours: &mut Translation) -> Result<()> {
     let Some(node) = &ours.script_args.take().filter(|node| !node.is_null()) else { return Ok(()) };
     let fail = |why: &str| node.origin.error(format!("`script_args` {why}"));
-    let line = Vec::<String>::from_node(node).map_err(|why| fail(&why))?.join(" ");
+    let line = node.read_as::<Vec<String>>("script_args")?.join(" ");
     let mut words = shlex::split(&line).ok_or_else(|| fail("has a quote that is not closed"))?.into_iter();
     // Only the flags are named: a value may be a proxy's password.
     let mut dropped = Vec::new();
