@@ -18,6 +18,18 @@ pub enum Class {
     Interrupted,
 }
 
+impl Class {
+    pub fn exit_status(self) -> u8 {
+        match self {
+            Self::Failed => 1,
+            Self::Usage => 2,
+            Self::Refused => 3,
+            Self::Temporary => 75,
+            Self::Interrupted => 130,
+        }
+    }
+}
+
 macro_rules! codes {
     ($($code:ident $name:literal $class:ident,)*) => {
         /// The stable name of a kind of error; docs/errors.md explains each.
@@ -53,6 +65,11 @@ codes! {
     BadDigest "bad_digest" Refused,
     MasterNotTrusted "master_not_trusted" Refused,
     WouldLockOut "would_lock_out" Refused,
+    EmptyGroup "empty_group" Refused,
+    BadToken "bad_token" Refused,
+    TokenExpired "token_expired" Refused,
+    TokenRevoked "token_revoked" Refused,
+    TokenSpent "token_spent" Refused,
     Unreachable "unreachable" Temporary,
     ConnectionLost "connection_lost" Temporary,
     TimedOut "timed_out" Temporary,

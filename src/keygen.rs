@@ -46,9 +46,10 @@ pub async fn mint(bits: u16) -> KeyPair {
     tokio::task::spawn_blocking(generate).await.expect("key generation does not panic")
 }
 
-/// The public half of a key that a machine made, if it is one.
+/// The public half of a key that a machine made, if it is a sound one. What we keep is our own encoding of it.
 pub fn read_public(text: &str) -> Option<PublicPem> {
-    rsa::PublicKey::from_public_key_pem(text).is_ok().then(|| text.to_owned().into())
+    let key = rsa::PublicKey::from_public_key_pem(text).ok().filter(|key| (256..=1024).contains(&key.size()))?;
+    key.to_public_key_pem(LineEnding::LF).ok().map(PublicPem::from)
 }
 
 pub struct SshKeyPair {

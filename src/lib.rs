@@ -15,6 +15,7 @@ mod fleet;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub mod fuzz;
+mod join;
 mod journal;
 mod keygen;
 mod master;

@@ -46,6 +46,11 @@ impl Secrets {
         }
     }
 
+    /// A command that runs for days must not live with a stale secret, or with one failure.
+    pub fn forget(&self) {
+        self.from_commands.try_lock().iter_mut().for_each(|known| known.clear());
+    }
+
     pub async fn resolve_optional(&self, key: &str, source: Option<&SecretSource>) -> Result<Option<SecretString>> {
         match source {
             Some(source) => self.resolve(key, source).await.map(Some),

@@ -65,6 +65,17 @@ impl Agent {
 }
 
 impl Encoding {
+    pub const ALL: [Self; 3] = [Self::Plain, Self::Gzip, Self::Zstd];
+
+    /// The program that a machine reads it with.
+    pub fn unpacker(self) -> &'static str {
+        match self {
+            Self::Plain => "cat",
+            Self::Gzip => "gzip",
+            Self::Zstd => "zstd",
+        }
+    }
+
     fn file_name(self) -> &'static str {
         match self {
             Self::Plain => "agent.tar",

@@ -36,6 +36,10 @@ impl Agents {
         Self { cache: Cache::new(cache_folder), settled: Mutex::default() }
     }
 
+    pub fn renewed(&self) -> Self {
+        Self { cache: self.cache.clone(), settled: Mutex::default() }
+    }
+
     pub fn list(&self) -> Result<Vec<Agent>> {
         self.cache.list()
     }
@@ -127,6 +131,14 @@ impl Agents {
                 .await?;
         }
         Ok((self.cache.path(&agent, encoding), agent.payload(encoding).expect("just encoded").clone()))
+    }
+
+    /// The file that `payload` has made, if the two words name one.
+    pub fn packed(&self, sha256: &str, unpacker: &str) -> Result<Option<PathBuf>> {
+        let agent = sha256.parse().map_or(Ok(None), |sha256| self.cache.get(&sha256))?;
+        let encoding = Encoding::ALL.into_iter().find(|encoding| encoding.unpacker() == unpacker);
+        let made = agent.zip(encoding).filter(|(agent, encoding)| agent.payload(*encoding).is_some());
+        Ok(made.map(|(agent, encoding)| self.cache.path(&agent, encoding)))
     }
 
     pub async fn prune(&self, keep: impl Fn(&Agent) -> bool, events: &Events) -> Result<Vec<Agent>> {

@@ -11,7 +11,7 @@ macro_rules! scripts {
     ($($name:literal),*) => { concat!($(include_str!(concat!("../../bootstrap/", $name)),)*) };
 }
 
-static LIBRARY: LazyLock<String> = LazyLock::new(|| {
+pub(super) static LIBRARY: LazyLock<String> = LazyLock::new(|| {
     let shell = scripts![
         "common.sh",
         "python.sh",

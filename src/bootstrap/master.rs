@@ -2,7 +2,7 @@
 
 use super::facts::Facts;
 use super::machine::Machine;
-use super::steps::{Diagnosis, MINION, service_text};
+use super::orders::{Diagnosis, MINION, service_text};
 use super::{AGENT_FOLDER, minion_config, yaml};
 use crate::config::Plan;
 use crate::error::Result;
@@ -38,6 +38,6 @@ impl Machine {
     }
 
     pub async fn diagnose_master(&mut self) -> Result<Diagnosis> {
-        self.call("read the master's log", Call::new("diagnose_master", &[])).await.map(Diagnosis::from)
+        self.call("read the master's log", Call::new("diagnose_master", &[])).await.map(|reply| Diagnosis::from(&reply))
     }
 }

@@ -16,8 +16,9 @@ const VERIFYING: [&str; 2] = ["verify_master_pubkey_sign", "always_verify_signat
 pub struct MasterLink<'a> {
     pub trust: Trust,
     pub anchor: &'a PublicPem,
-    /// Where the master is, for a machine that has not been told.
-    pub address: Option<&'a str>,
+    /// Where each master is, for a machine that has not been told.
+    pub addresses: Vec<Option<&'a str>>,
+    pub shares_one_key: bool,
     pub publish_port: u16,
     pub return_port: u16,
     pub transport: &'a str,
@@ -57,6 +58,9 @@ impl MinionConfig {
             if value != default {
                 options.insert(name.into(), value);
             }
+        }
+        if !link.shares_one_key {
+            options.extend(failover(plan)?);
         }
         options.extend(plan.minion.clone().into_iter().filter(|(name, _)| name != "id"));
         options.extend(VERIFYING.map(|name| (name.into(), signed.into())));
@@ -114,6 +118,15 @@ fn master_option(plan: &Plan, link: &MasterLink<'_>, facts: &Facts, keep_address
     if let Some(master) = plan.minion.get("master") {
         return Ok(Some(master.clone()));
     }
+    let address = |known: &Option<&str>| {
+        known.or(facts.client_address.as_deref()).map(Value::from).ok_or_else(|| {
+            Error::new(Code::Settings, "the address at which the machine can reach the master is not known")
+                .hint("add --set minion.master=ADDRESS")
+        })
+    };
+    let [only] = link.addresses.as_slice() else {
+        return link.addresses.iter().map(address).collect::<Result<_>>().map(Some);
+    };
     if keep_address {
         let mut lines = facts.identity.drop_in.iter().flat_map(|text| text.lines());
         if let Some(master) = lines.find_map(|line| serde_json::from_str(line.strip_prefix("master:")?).ok()) {
@@ -124,11 +137,20 @@ fn master_option(plan: &Plan, link: &MasterLink<'_>, facts: &Facts, keep_address
             return Ok(None);
         }
     }
-    let address = link.address.or(facts.client_address.as_deref()).ok_or_else(|| {
-        Error::new(Code::Settings, "the address at which the machine can reach the master is not known")
-            .hint("add --set minion.master=ADDRESS")
-    })?;
-    Ok(Some(address.into()))
+    address(only).map(Some)
+}
+
+/// A minion keeps one master key at a time, and checks each job against it.
+fn failover(plan: &Plan) -> Result<Map<String, Value>> {
+    if plan.minion.get("master_type").is_some_and(|kind| kind != "failover") {
+        return Err(Error::new(
+            Code::Settings,
+            "the masters have different keys, so a minion can use only one at a time",
+        )
+        .hint("remove minion.master_type, or give them copies of one master.pem and master.pub"));
+    }
+    let options = [("master_type", json!("failover")), ("master_alive_interval", json!(10)), ("retry_dns", json!(0))];
+    Ok(options.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
 }
 
 fn endpoints(options: &Map<String, Value>) -> Result<Vec<(String, [u16; 2])>> {

@@ -3,9 +3,11 @@
 mod actions;
 mod facts;
 mod host_key;
+pub mod join;
 mod machine;
 mod master;
 mod minion_config;
+mod orders;
 mod steps;
 pub mod yaml;
 
@@ -14,6 +16,7 @@ pub use facts::{Facts, Identity, Init};
 pub use machine::Machine;
 pub use master::master_config;
 pub use minion_config::{MasterLink, MinionConfig};
-pub use steps::{Diagnosis, Files, NewKey, Settlement};
+pub use orders::{Diagnosis, Files, NewKey, judge_configuration, judge_trial, nonce_path};
+pub use steps::Settlement;
 
 pub const AGENT_FOLDER: &str = "/opt/saltstack/salt";

@@ -2,11 +2,13 @@
 
 use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand};
 
+use super::tokens::{ServeArgs, TokenCommand};
 use crate::config::parse_duration;
-use crate::model::{Arch, Destination, Version};
+use crate::model::{Arch, MasterPlace, Version};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -139,6 +141,13 @@ pub enum Command {
     Master(MasterCommand),
     /// Finish or undo runs that were killed
     Recover(Named),
+    /// Enrol the new machines of a provider's group, and revoke those that have gone
+    Sync(SyncArgs),
+    /// Manage the tokens with which machines join by themselves
+    #[command(subcommand)]
+    Token(TokenCommand),
+    /// Run the HTTPS service that those machines call
+    Serve(ServeArgs),
     /// Print a salt-ssh roster of the recorded machines
     Roster {
         /// [default: all]
@@ -164,6 +173,36 @@ pub struct Named {
     pub names: Vec<String>,
     #[command(flatten)]
     pub run: RunArgs,
+    #[command(flatten)]
+    pub machine: MachineArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct SyncArgs {
+    /// The profile, whose provider lists the group; it needs an id_pattern
+    #[arg(short, long)]
+    pub profile: String,
+    /// Go on until stopped
+    #[arg(long, conflicts_with = "dry_run")]
+    pub watch: bool,
+    /// The pause between passes
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = some_time, requires = "watch")]
+    pub interval: Duration,
+    /// Revoke at most this many in one pass
+    #[arg(long, value_name = "N", default_value = "10")]
+    pub max_removals: usize,
+    /// Believe a listing that has no machines
+    #[arg(long)]
+    pub allow_empty: bool,
+    /// Enrol nobody: the machines join by token
+    #[arg(long)]
+    pub revoke_only: bool,
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// How many machines to work on at once
+    #[arg(short, long, value_name = "N", default_value = "30")]
+    pub jobs: NonZeroU16,
     #[command(flatten)]
     pub machine: MachineArgs,
 }
@@ -303,6 +342,10 @@ pub struct MachineArgs {
     pub timeout: Option<String>,
 }
 
+pub(super) fn some_time(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?).filter(|time| time.as_secs() > 0).ok_or_else(|| "must be a second or more".into())
+}
+
 fn duration(text: &str) -> Result<String, String> {
     parse_duration(text).map(|_| text.to_owned())
 }
@@ -326,9 +369,9 @@ pub struct CommonArgs {
     )]
     pub config_dir: PathBuf,
 
-    /// A master on another machine
-    #[arg(long, global = true, value_name = "ssh://[USER@]HOST", value_parser = ssh_url)]
-    pub master: Option<Destination>,
+    /// A master on another machine, or a config folder on this one; repeat it for several masters
+    #[arg(long, global = true, value_name = "ssh://[USER@]HOST")]
+    pub master: Vec<MasterPlace>,
 
     /// Folder of provision.toml, providers/ and profiles/
     #[arg(long, global = true, value_name = "DIR", env = "PROVISION_SETTINGS", hide_env_values = true)]
@@ -379,9 +422,4 @@ impl CommonArgs {
     pub fn is_verbose(&self) -> bool {
         self.verbose > 0 || self.log_level.as_deref().is_some_and(|level| LOG_LEVELS[5..].contains(&level))
     }
-}
-
-fn ssh_url(text: &str) -> Result<Destination, String> {
-    let hint = "expected ssh://[USER@]HOST; the address that minions use is --set minion.master=ADDRESS";
-    text.strip_prefix("ssh://").ok_or(hint)?.trim_end_matches('/').parse()
 }

@@ -58,7 +58,7 @@ async fn enrolment(context: &Context, cli: &Cli, entries: &[Entry]) -> Result<Ro
     remarks.tell(&context.events);
     if let Some(master) = plans.iter().find(|plan| plan.role == Role::Master)
         && plans.iter().any(|plan| plan.role == Role::Minion)
-        && cli.common.master.is_none()
+        && cli.common.master.is_empty()
     {
         return Err(usage(
             format!("{} is to be a master, so it is not clear whose minions the others are", master.id),

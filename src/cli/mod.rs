@@ -16,7 +16,9 @@ mod setup;
 mod show;
 mod status;
 mod summary;
+mod sync;
 mod terminal;
+mod tokens;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -32,17 +34,6 @@ use crate::error::{Class, Code, Error, Result};
 
 /// `None` is success.
 type Ending = Option<Class>;
-
-fn exit_status(ending: Ending) -> u8 {
-    match ending {
-        None => 0,
-        Some(Class::Failed) => 1,
-        Some(Class::Usage) => 2,
-        Some(Class::Refused) => 3,
-        Some(Class::Temporary) => 75,
-        Some(Class::Interrupted) => 130,
-    }
-}
 
 pub fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| match former_flags::advice(&error) {
@@ -60,16 +51,13 @@ pub fn main() -> ExitCode {
 
     terminal.end_progress(None);
     let ending = result.unwrap_or_else(|error| {
-        terminal.error(None, &error, &[]);
-        if terminal.json {
-            terminal.print_json(&serde_json::json!({"id": null, "outcome": "failed", "error": error}));
-        }
+        terminal.failure(&error);
         Some(error.class())
     });
     if terminal.output_failed() {
         terminal.say("error", Style::new().red(), None, "the results could not be written to standard output");
     }
-    exit_status(ending.or(terminal.output_failed().then_some(Class::Failed))).into()
+    ending.or(terminal.output_failed().then_some(Class::Failed)).map_or(0, Class::exit_status).into()
 }
 
 async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
@@ -107,6 +95,11 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
             master::rotate(args, common, terminal).await.map(|()| None)
         }
         Some(Command::Recover(named)) => machines::recover(named, common, terminal).await,
+        Some(Command::Sync(args)) => sync::run(args, common, terminal).await,
+        Some(Command::Token(command)) => {
+            tokens::run(command, common, &*context(&MachineArgs::default())?, terminal).await.map(|()| None)
+        }
+        Some(Command::Serve(args)) => tokens::serve(args, common, terminal).await.map(|()| None),
         Some(Command::Agent(command)) => {
             until_interrupted(terminal, agents::run(command, &*context(&MachineArgs::default())?, terminal))
                 .await
@@ -156,6 +149,6 @@ fn watch_signals(terminal: Arc<Terminal>) {
         interrupt.recv().await;
         terminal.show_bars(false);
         terminal.say("warning", Style::new().yellow(), None, "stopped before all was undone; run `provision recover`");
-        std::process::exit(exit_status(Some(Class::Interrupted)).into());
+        std::process::exit(Class::Interrupted.exit_status().into());
     });
 }

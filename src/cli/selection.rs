@@ -20,7 +20,7 @@ impl Selection {
 
     pub fn entries(&self, context: &Context) -> Result<Vec<Entry>> {
         let mut entries = match self.inventory()? {
-            Some(inventory) => inventory.select(&self.names, &context.location.config_dir)?,
+            Some(inventory) => inventory.select(&self.names, &context.settings.config_dir)?,
             None => setup::ids(&self.names)?.into_iter().map(|id| Entry::new(id, None)).collect(),
         };
         if let Some(profile) = &self.profile {

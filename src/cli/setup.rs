@@ -12,8 +12,8 @@ use crate::enrol::{Context, Options, Turns};
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::Events;
 use crate::journal::Store;
-use crate::master::Location;
-use crate::model::{MinionId, Version};
+use crate::master::{Location, Locations};
+use crate::model::{MasterPlace, MinionId, Version};
 use crate::provider::Providers;
 use crate::ssh::{Credentials, Target};
 
@@ -61,15 +61,9 @@ pub fn context(
     let settings = Arc::new(Settings::load(&settings_folder, &config_dir)?);
     let overrides = overrides(common, machine)?;
     let limits = settings.limits(&overrides)?;
-    let remote = common.master.clone().map(|destination| {
-        let config = machine.ssh_config.as_deref().map(PathBuf::from);
-        let keys = machine.identity.iter().map(PathBuf::from).collect();
-        let settings = SshSettings { config, keys, ..SshSettings::default() };
-        Target { destination, settings, known: Default::default(), moved: false, wait: Duration::ZERO, fresh: false }
-    });
     let store = Store::new(&folder(common.state.as_deref(), "/var/lib", "XDG_STATE_HOME", ".local/state")?);
     Ok(Arc::new(Context {
-        location: Location { config_dir, python: settings.master_python(&overrides)?, remote },
+        masters: masters(common, machine, &settings, &overrides)?,
         settings,
         overrides,
         options,
@@ -85,19 +79,44 @@ pub fn context(
     }))
 }
 
+fn masters(
+    common: &CommonArgs,
+    machine: &MachineArgs,
+    settings: &Settings,
+    overrides: &Overrides,
+) -> Result<Locations> {
+    let mut places = if common.master.is_empty() { settings.masters(overrides)? } else { common.master.clone() };
+    places.extend(places.is_empty().then_some(MasterPlace { machine: None, config_dir: None }));
+    let target = |destination| {
+        let config = machine.ssh_config.as_deref().map(PathBuf::from);
+        let keys = machine.identity.iter().map(PathBuf::from).collect();
+        let settings = SshSettings { config, keys, ..SshSettings::default() };
+        Target { destination, settings, known: Default::default(), moved: false, wait: Duration::ZERO, fresh: false }
+    };
+    let mut locations: Vec<Location> = Vec::new();
+    for MasterPlace { machine, config_dir } in places {
+        let location = Location {
+            config_dir: config_dir.unwrap_or_else(|| settings.config_dir.clone()),
+            python: settings.master_python(overrides)?,
+            remote: machine.map(target),
+        };
+        if locations.iter().any(|earlier| earlier.to_string() == location.to_string()) {
+            return Err(usage(format!("the master at {location} is named twice"), "name each master once"));
+        }
+        locations.push(location);
+    }
+    Ok(Locations(locations))
+}
+
 fn overrides(common: &CommonArgs, machine: &MachineArgs) -> Result<Overrides> {
     let mut overrides = Overrides::default();
     common.set.iter().try_for_each(|assignment| overrides.assign(assignment))?;
-    let is_version = |agent: &String| {
-        (agent.parse::<Version>().is_ok() || agent.parse::<u16>().is_ok()) && !Path::new(agent).is_file()
-    };
-    let agent_key = if machine.agent.as_ref().is_some_and(is_version) { "agent.version" } else { "agent.file" };
     for (flag, key, value) in [
         ("--host", "host", &machine.host),
         ("-J", "ssh.jump", &machine.jump),
         ("-F", "ssh.config", &machine.ssh_config),
         ("--host-key", "ssh.host_key", &machine.host_key),
-        ("--agent", agent_key, &machine.agent),
+        ("--agent", agent_key(machine.agent.as_deref().unwrap_or_default()), &machine.agent),
         ("--wait", "wait", &machine.wait),
         ("--timeout", "timeout", &machine.timeout),
     ] {
@@ -118,6 +137,12 @@ fn overrides(common: &CommonArgs, machine: &MachineArgs) -> Result<Overrides> {
         }
     }
     Ok(overrides)
+}
+
+/// The setting that `--agent` stands for.
+pub fn agent_key(agent: &str) -> &'static str {
+    let is_version = (agent.parse::<Version>().is_ok() || agent.parse::<u16>().is_ok()) && !Path::new(agent).is_file();
+    if is_version { "agent.version" } else { "agent.file" }
 }
 
 /// In order, each once.

@@ -26,7 +26,7 @@ pub async fn run(context: &Context, names: &[String], timeout: Option<&str>, ter
         names => setup::ids(names)?,
     };
     if ids.is_empty() {
-        context.events.note(format!("there is no record of a minion of the master at {}", context.location));
+        context.events.note(format!("there is no record of a minion of the master at {}", context.masters));
         return Ok(None);
     }
     let all =

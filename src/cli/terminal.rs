@@ -158,6 +158,14 @@ impl Terminal {
         }
     }
 
+    /// An error that is about no one machine.
+    pub fn failure(&self, error: &Error) {
+        self.error(None, error, &[]);
+        if self.json {
+            self.print_json(&serde_json::json!({"id": null, "outcome": "failed", "error": error}));
+        }
+    }
+
     pub fn has_bars(&self) -> bool {
         self.bars.is_some()
     }

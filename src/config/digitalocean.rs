@@ -20,6 +20,7 @@ pub(super) const KEYS: &[&str] = &[
     "user_data", "user_data_file", "userdata_file",
     "create_dns_record", "dns_domain", "dns_hostname",
     "wait_for_ip_timeout", "wait_for_ip_interval", "lost_reply_timeout",
+    "sync_tag", "sync_pool",
 ];
 
 const TOKEN_VARIABLES: [&str; 3] = ["DIGITALOCEAN_TOKEN", "DIGITALOCEAN_ACCESS_TOKEN", "DO_API_TOKEN"];
@@ -45,6 +46,15 @@ pub struct DigitalOceanSettings {
     pub address_timeout: Duration,
     pub poll_interval: Duration,
     pub lost_reply_timeout: Duration,
+    pub group: Option<Group>,
+}
+
+/// The droplets that `sync` follows.
+#[derive(Debug, Clone)]
+pub enum Group {
+    Tag(String),
+    /// By name or id.
+    Pool(String),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -103,6 +113,10 @@ impl DigitalOceanSettings {
             address_timeout: seconds("wait_for_ip_timeout", 600)?,
             poll_interval: seconds("wait_for_ip_interval", 5)?.max(Duration::from_millis(100)),
             lost_reply_timeout: seconds("lost_reply_timeout", 45)?,
+            group: match node.last_of(&["sync_tag", "sync_pool"]) {
+                Some("sync_tag") => node.get("sync_tag")?.map(Group::Tag),
+                _ => node.get("sync_pool")?.map(Group::Pool),
+            },
         })
     }
 }

@@ -3,6 +3,7 @@
 mod actions;
 mod digitalocean;
 mod driver;
+mod id_pattern;
 mod inventory;
 mod library;
 mod limits;
@@ -23,8 +24,9 @@ mod text;
 mod toml_source;
 
 pub use actions::ShellLine;
-pub use digitalocean::{DigitalOceanSettings, DnsSettings, Interface, UserData};
+pub use digitalocean::{DigitalOceanSettings, DnsSettings, Group, Interface, UserData};
 pub use driver::{Driver, PluginSettings, VagrantSettings};
+pub use id_pattern::IdPattern;
 pub use inventory::{Entry, Inventory, Listing};
 pub use limits::Limits;
 pub use overrides::Overrides;

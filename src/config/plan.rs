@@ -1,22 +1,21 @@
 //! Everything that is asked of one machine, typed.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use regex::Regex;
 use reqwest::Url;
 use serde_json::{Map, Value as Json};
 
 use super::actions::Actions;
 use super::driver::Driver;
+use super::id_pattern::IdPattern;
 use super::inventory::Listing;
 use super::node::{Node, Value};
 use super::read::FromNode;
 use super::secret_source::SecretSource;
 use super::ssh::SshSettings;
 use crate::error::{Code, Error, Result};
-use crate::model::{Destination, MinionId, Sha256Digest, Version};
+use crate::model::{Destination, Instance, MinionId, Sha256Digest, Version};
 
 /// The keys that every driver takes.
 pub const KEYS: &[&str] = &[
@@ -36,6 +35,7 @@ pub const KEYS: &[&str] = &[
     "timeout",
     "answer_timeout",
     "master_python",
+    "masters",
     "agent.version",
     "agent.file",
     "agent.mirror",
@@ -116,6 +116,8 @@ pub struct Plan {
     /// Whether it gets salt-cloud's own grain.
     pub cloud_grains: bool,
     pub listing: Option<Listing>,
+    /// The machine that `sync` found in its group. None other will do, and none is created.
+    pub member: Option<Instance>,
     pub master_config: Map<String, Json>,
     pub id_pattern: Option<IdPattern>,
     pub wait: Option<Duration>,
@@ -194,6 +196,7 @@ impl Plan {
             actions: Actions::read(node)?,
             cloud_grains: node.get("enable_cloud_grains")?.unwrap_or(false),
             listing: None,
+            member: None,
             master_config: node.get("master_config")?.unwrap_or_default(),
             id_pattern: node.get("id_pattern")?,
             wait: node.get("wait")?,
@@ -209,9 +212,9 @@ impl Plan {
 
     pub fn check_id_pattern(&self) -> Result<()> {
         match &self.id_pattern {
-            Some(pattern) if !pattern.whole.is_match(self.id.as_str()) => Err(Error::new(
+            Some(pattern) if !pattern.matches(&self.id) => Err(Error::new(
                 Code::IdOutsidePattern,
-                format!("profile `{}` is for ids that match `{}`", self.profile, pattern.text),
+                format!("profile `{}` is for ids that match `{pattern}`", self.profile),
             )
             .hint("an id decides which pillar a machine is given: choose a matching id, or another profile")),
             _ => Ok(()),
@@ -301,28 +304,5 @@ impl FromNode for KeyBits {
     fn from_node(node: &Node) -> Result<Self, String> {
         let bits = u16::from_node(node).ok().filter(|bits| (2048..=8192).contains(bits) && bits % 1024 == 0);
         bits.map(Self).ok_or_else(|| "must be a multiple of 1024, from 2048 to 8192".into())
-    }
-}
-
-#[derive(Debug, Clone)]
-pub struct IdPattern {
-    text: String,
-    whole: Arc<Regex>,
-}
-
-impl FromNode for IdPattern {
-    fn from_node(node: &Node) -> Result<Self, String> {
-        // Compiling one takes longer than all else in a plan, and a map's machines share theirs.
-        static LATEST: Mutex<Option<IdPattern>> = Mutex::new(None);
-        let (text, mut latest) = (String::from_node(node)?, LATEST.lock().expect("no holder panics"));
-        if let Some(pattern) = latest.as_ref().filter(|pattern| pattern.text == text) {
-            return Ok(pattern.clone());
-        }
-        // Checked alone first, since `a)|(b` would be valid once wrapped, and match too much.
-        let whole = Regex::new(&text).and_then(|_| Regex::new(&format!("^(?:{text})$"))).map_err(|error| {
-            let cause = error.to_string();
-            format!("is not a regular expression: {}", cause.rsplit("error: ").next().unwrap_or_default())
-        })?;
-        Ok(latest.insert(Self { text, whole: whole.into() }).clone())
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::node::{Node, Origin, Value, join};
 use crate::error::{Code, Error, Result, nearest};
-use crate::model::{Destination, HostKeyPin, MinionId, Sha256Digest};
+use crate::model::{Destination, HostKeyPin, MasterPlace, MinionId, Sha256Digest};
 
 pub trait FromNode: Sized {
     /// The error finishes the sentence "`key` …".
@@ -171,7 +171,7 @@ macro_rules! from_text {
         }
     )*};
 }
-from_text!(HostKeyPin, Sha256Digest);
+from_text!(HostKeyPin, MasterPlace, Sha256Digest);
 
 impl FromNode for Destination {
     fn from_node(node: &Node) -> Result<Self, String> {

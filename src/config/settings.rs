@@ -17,6 +17,7 @@ use super::resolved::Resolved;
 use super::salt::{Translation, options, script_args};
 use super::toml_source::read_versioned;
 use crate::error::{Result, nearest};
+use crate::model::MasterPlace;
 
 /// All that the machines of one profile and provider share.
 #[derive(Debug)]
@@ -31,8 +32,11 @@ type BaseKey = (String, Option<String>);
 
 #[derive(Debug)]
 pub struct Settings {
+    folder: PathBuf,
     defaults: Node,
     pub library: Library,
+    /// Where salt-cloud's files are.
+    pub config_dir: PathBuf,
     bases: Mutex<HashMap<BaseKey, Arc<Base>>>,
 }
 
@@ -45,7 +49,17 @@ impl Settings {
         let general: Vec<&str> =
             KEYS.iter().copied().filter(|key| !["provider", "extends", "driver"].contains(key)).collect();
         defaults.check_keys(&general)?;
-        Ok(Self { defaults, library, bases: Mutex::default() })
+        Ok(Self {
+            folder: folder.to_owned(),
+            defaults,
+            library,
+            config_dir: config_dir.to_owned(),
+            bases: Mutex::default(),
+        })
+    }
+
+    pub fn reloaded(&self) -> Result<Self> {
+        Self::load(&self.folder, &self.config_dir)
     }
 
     /// Later layers win: salt-cloud's globals, provision.toml, the provider, the profile, the entry, the command line.
@@ -139,6 +153,10 @@ impl Settings {
         Ok(overrides.0.get("master_python")?.or(self.defaults.get("master_python")?))
     }
 
+    pub fn masters(&self, overrides: &Overrides) -> Result<Vec<MasterPlace>> {
+        Ok(self.defaults_under(overrides).get("masters")?.unwrap_or_default())
+    }
+
     pub fn master_restart(&self, overrides: &Overrides) -> Result<Option<String>> {
         self.without_profile(overrides)?.get("master_restart")
     }
@@ -188,7 +206,7 @@ fn check_placement(node: &Node) -> Result<()> {
 }
 
 fn check_is_not_general(node: &Node) -> Result<()> {
-    for key in ["master_python", "master_restart", "limits"] {
+    for key in ["masters", "master_python", "master_restart", "limits"] {
         if let Some(node) = node.at(key).filter(|node| matches!(node.origin, Origin::File { .. })) {
             return Err(node
                 .origin

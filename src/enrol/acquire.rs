@@ -28,6 +28,10 @@ impl Run<'_> {
         // A secret that is missing must stop the run before a machine is paid for.
         self.context.credentials.passwords(&self.plan.ssh).await?;
         match self.locate().await? {
+            None if self.plan.member.is_some() => {
+                Err(Error::new(Code::Unreachable, "the machine has gone since it was listed")
+                    .hint("the next pass settles it"))
+            }
             None if goal == Goal::Enrol => self.create().await,
             None => Err(Error::new(Code::Provider, "the machine no longer exists")
                 .hint(format!("`provision -d {}` revokes its key", self.plan.id))),
@@ -39,7 +43,7 @@ impl Run<'_> {
         let (provider, name) = (self.provider().await?, self.plan.id.as_str());
         if !self.masterless {
             let master = self.context.master().await?;
-            standing::check_master(&master.facts, &self.events)?;
+            standing::check_masters(master, &self.events)?;
             standing::check_id_is_free(&master.keys(&self.plan.id).await?, &self.context.options)?;
         }
         FileCopy::list(&self.plan.actions.files)?;
@@ -83,7 +87,7 @@ impl Run<'_> {
     /// The recorded machine if it still exists, or else the one of this name.
     pub async fn locate(&mut self) -> Result<Option<Target>> {
         let (provider, chosen) = (self.provider().await?, self.chosen_instance().await?);
-        if let Some(Record { instance: Some(instance), login, created, driver, provider: made_by, .. }) =
+        if let Some(Record { instance: Some(instance), login, created, driver, provider: made_by, synced, .. }) =
             self.recorded.clone()
         {
             if created && (driver != self.plan.driver.name() || made_by != self.plan.provider) {
@@ -94,11 +98,16 @@ impl Run<'_> {
                 )
                 .hint(format!("use a profile of that provider, or destroy it first with `provision -d {id}`")));
             }
+            if created && self.plan.member.as_ref().is_some_and(|member| member.id != instance.id) {
+                return Err(Error::new(Code::IdTaken, format!("this id is on record as the machine {}", instance.id))
+                    .hint(format!("`provision -d {}` destroys that one, and frees the id", self.plan.id)));
+            }
             if driver == self.plan.driver.name()
                 && chosen.as_ref().is_none_or(|chosen| chosen.id == instance.id)
                 && let Some(access) = provider.reach(&instance).await?
             {
                 (self.journal.record.instance, self.journal.record.created) = (Some(instance), created);
+                self.journal.record.synced |= synced;
                 return Ok(Some(self.approach(access, login.as_ref(), false)));
             }
         }
@@ -111,7 +120,7 @@ impl Run<'_> {
 
     /// The machine that `--instance` names. Its name must be the id, so that a slip can't hit another.
     pub async fn chosen_instance(&mut self) -> Result<Option<Instance>> {
-        let Some(wanted) = &self.context.options.instance else { return Ok(None) };
+        let Some(wanted) = &self.context.options.instance else { return Ok(self.plan.member.clone()) };
         let refuse = |why: String| Err(Error::new(Code::Usage, why).hint("check --instance, and the profile"));
         match &self.recorded {
             Some(Record { instance: Some(instance), .. }) if instance.id == *wanted => {

@@ -1,8 +1,10 @@
 //! Which agent a machine is to get, and its way there.
 
+use std::path::PathBuf;
+
 use super::goal::Goal;
 use super::run::Run;
-use crate::agent::Agent;
+use crate::agent::{Agent, Payload};
 use crate::bootstrap::Facts;
 use crate::config::AgentChoice;
 use crate::error::{Code, Error, Result};
@@ -120,29 +122,35 @@ impl Run<'_> {
         })
     }
 
-    /// Opens the run on the machine, and sends it any new agent. The user's own actions are for the `first` time.
-    pub async fn begin_with(&mut self, facts: &Facts, agent: Option<&NewAgent>, first: bool) -> Result<()> {
+    /// The agent, and the file to send.
+    pub async fn upload_of(
+        &self,
+        agent: Option<&NewAgent>,
+        facts: &Facts,
+    ) -> Result<Option<(Agent, PathBuf, Payload)>> {
         let agents = &self.context.agents;
         let agent = match agent {
-            Some(NewAgent::Cached(agent)) => Some(*agent.clone()),
+            Some(NewAgent::Cached(agent)) => *agent.clone(),
             Some(NewAgent::Release(version)) => {
-                Some(agents.release(&self.plan.agent, version, facts.arch()?, &self.events).await?)
+                agents.release(&self.plan.agent, version, facts.arch()?, &self.events).await?
             }
-            None => None,
+            None => return Ok(None),
         };
-        let mut upload = None;
-        if let Some(agent) = agent {
-            facts.check_room_for_agent(agent.installed_bytes)?;
-            upload = Some((agents.payload(&agent, facts.encoding(), &self.events).await?, agent));
-        }
+        facts.check_room_for_agent(agent.installed_bytes)?;
+        let (file, payload) = agents.payload(&agent, facts.encoding(), &self.events).await?;
+        Ok(Some((agent, file, payload)))
+    }
 
+    /// Opens the run on the machine, and sends it any new agent. The user's own actions are for the `first` time.
+    pub async fn begin_with(&mut self, facts: &Facts, agent: Option<&NewAgent>, first: bool) -> Result<()> {
+        let upload = self.upload_of(agent, facts).await?;
         self.will(Step::Install)?;
         let (run, events) = (self.journal.run.clone(), self.events.clone());
         self.machine().begin(&run, facts).await?;
         if first {
             self.act_before().await?;
         }
-        if let Some(((file, payload), agent)) = upload {
+        if let Some((agent, file, payload)) = upload {
             self.context.turns.upload(self.machine().push(&agent, &file, &payload, &events)).await?;
         }
         Ok(())

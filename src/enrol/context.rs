@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use super::looked_up::LookedUp;
-use super::target;
 use super::turns::Turns;
+use super::{standing, target};
 use crate::agent::Agents;
 use crate::config::{Overrides, Plan, Settings};
 use crate::error::{Code, Error, Result};
 use crate::event::Events;
 use crate::journal::{Record, Store};
-use crate::master::{Location, Master};
+use crate::master::{Location, Locations, Master};
 use crate::provider::{Provider, Providers};
 use crate::ssh::{Credentials, Target};
 
@@ -42,7 +43,7 @@ pub struct Context {
     pub credentials: Arc<Credentials>,
     pub events: Events,
     pub cancel: CancellationToken,
-    pub location: Location,
+    pub masters: Locations,
     pub turns: Arc<Turns>,
     pub looked_up: Arc<LookedUp>,
     pub master: OnceCell<Result<Master>>,
@@ -60,12 +61,28 @@ impl Context {
     }
 
     async fn open_master(&self) -> Result<Master> {
-        Master::open(&self.master_location().await?, &self.credentials, &self.events).await
+        let open = async |named: &Location| {
+            let opened = async { Master::open(&self.way_to(named).await?, &self.credentials, &self.events).await };
+            match (opened.await, self.masters.0.len()) {
+                (Err(error), 2..) => Err(standing::of_master(&named.to_string(), error)),
+                (opened, _) => opened,
+            }
+        };
+        Master::of_several(join_all(self.masters.0.iter().map(open)).await)
+    }
+
+    /// For a command that is about one master.
+    pub async fn only_master(&self) -> Result<Location> {
+        match self.masters.0.as_slice() {
+            [only] => self.way_to(only).await,
+            _ => Err(Error::new(Code::Usage, "this command is about one master, and several are named")
+                .hint("name one with --master")),
+        }
     }
 
     /// A master that we installed is reached by its record.
-    pub async fn master_location(&self) -> Result<Location> {
-        let mut location = self.location.clone();
+    async fn way_to(&self, named: &Location) -> Result<Location> {
+        let mut location = named.clone();
         let id = location.remote.as_ref().and_then(|target| target.destination.host.parse().ok());
         let record = id.map(|id| self.store.record(&id)).transpose()?.flatten();
         if let Some(record) = record.filter(|record| record.runs_master) {
@@ -79,20 +96,27 @@ impl Context {
 
     /// For work with a master that was restarted, which Ctrl-C no longer stops if it is `undoing`.
     pub fn with_master(&self, master: Master, undoing: bool) -> Self {
+        let cancel = if undoing { CancellationToken::new() } else { self.cancel.clone() };
+        Self { cancel, master: OnceCell::new_with(Some(Ok(master))), ..self.renewed() }
+    }
+
+    /// For a command that runs for days: it has forgotten the master, and all that was looked up or has failed.
+    pub fn renewed(&self) -> Self {
+        self.credentials.secrets.forget();
         Self {
             settings: self.settings.clone(),
             overrides: self.overrides.clone(),
             options: self.options.clone(),
             store: self.store.clone(),
-            agents: self.agents.clone(),
+            agents: Arc::new(self.agents.renewed()),
             providers: self.providers.clone(),
             credentials: self.credentials.clone(),
             events: self.events.clone(),
-            cancel: if undoing { CancellationToken::new() } else { self.cancel.clone() },
-            location: self.location.clone(),
+            cancel: self.cancel.clone(),
+            masters: self.masters.clone(),
             turns: self.turns.clone(),
-            looked_up: self.looked_up.clone(),
-            master: OnceCell::new_with(Some(Ok(master))),
+            looked_up: Arc::default(),
+            master: OnceCell::new(),
         }
     }
 
@@ -110,14 +134,14 @@ impl Context {
     /// The records of this master's minions, and of machines that were meant to be.
     pub fn own_records(&self) -> Result<Vec<Record>> {
         let mut records = self.store.records()?;
-        records.retain(|record| record.master == Some(self.location.to_string()));
+        records.retain(|record| record.master.as_ref().is_some_and(|master| self.masters.cover(master)));
         Ok(records)
     }
 
     pub fn check_master(&self, recorded: Option<&String>) -> Result<()> {
-        match recorded.filter(|master| **master != self.location.to_string()) {
+        match recorded.filter(|master| !self.masters.cover(master)) {
             Some(master) => {
-                Err(Error::new(Code::Usage, format!("its record is of the master at {master}, not {}", self.location))
+                Err(Error::new(Code::Usage, format!("its record is of the master at {master}, not {}", self.masters))
                     .hint("choose that master with -c or --master, or other records with --state"))
             }
             None => Ok(()),

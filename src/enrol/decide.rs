@@ -10,7 +10,7 @@ use crate::error::{Code, Error, Result};
 use crate::event::Event;
 use crate::journal::Minion;
 use crate::keygen::KeyPair;
-use crate::master::{Facts as MasterFacts, Master};
+use crate::master::{Facts as MasterFacts, Holdings, Link, Master};
 use crate::model::{Keys, Outcome, PublicPem, Trust};
 
 pub struct Work {
@@ -24,19 +24,23 @@ pub struct Work {
     pub key_in_doubt: bool,
     pub config: Option<MinionConfig>,
     pub take_over: bool,
-    pub keys_before: Keys,
+    pub keys_before: Holdings,
 }
 
 impl Run<'_> {
     /// `None` if the minion is as asked, and has proved it.
     pub async fn decide(&mut self, facts: &Facts, goal: Goal) -> Result<Option<Work>> {
         let link = self.context.master().await?;
-        let (master, keys) = (&link.facts, link.keys(&self.plan.id).await?);
+        standing::check_masters(link, &self.events)?;
+        let holdings = link.holdings(&self.plan.id).await?;
+        let (master, keys) = (&link.facts, holdings.merged());
         let (options, identity) = (&self.context.options, &facts.identity);
-        standing::check_master(master, &self.events)?;
         standing::check_signing_key(self.plan, master, &self.events)?;
 
-        let (own_key, answer) = self.own_key(facts, &keys, master).await?;
+        let (own_key, answer) = match holdings.disagree() {
+            true => (None, Answer::Silent),
+            false => self.own_key(facts, &keys, master).await?,
+        };
         if own_key.is_none() {
             if goal != Goal::Enrol {
                 return Err(Error::new(Code::IdTaken, "the machine does not hold this id's accepted key")
@@ -59,11 +63,11 @@ impl Run<'_> {
             key_in_doubt: enrolled && answer != Answer::Here,
             take_over: options.takeover && has_salt_files && config.is_some(),
             config,
-            keys_before: keys,
+            keys_before: holdings,
         };
 
         // Moving an id with the key that it has would leave its old machine trusted.
-        if work.given_key.as_ref().is_some_and(|key| work.keys_before.accepted.as_ref() == Some(&key.public)) {
+        if work.given_key.as_ref().is_some_and(|key| work.keys_before.accepted().any(|old| *old == key.public)) {
             return Err(Error::new(Code::IdTaken, "`priv_key` is the key that would be revoked")
                 .hint("remove pub_key and priv_key, or first remove the id with -d"));
         }
@@ -150,7 +154,7 @@ impl Run<'_> {
         if self.context.options.replace { Ok((None, answer)) } else { Err(standing::id_taken(refusal)) }
     }
 
-    fn minion_config(
+    pub fn minion_config(
         &self,
         facts: &Facts,
         master: &Master,
@@ -160,7 +164,8 @@ impl Run<'_> {
         let link = MasterLink {
             trust: master.facts.trust(),
             anchor: master.facts.trust_anchor(),
-            address: master.facts.address().or(master.host.as_deref()),
+            addresses: master.links.iter().map(Link::address).collect(),
+            shares_one_key: master.shares_one_key(),
             publish_port: master.facts.publish_port,
             return_port: master.facts.return_port,
             transport: &master.facts.transport,
@@ -192,8 +197,10 @@ fn changes(work: &Work, facts: &Facts, answer: Answer) -> Vec<String> {
     changes.extend(work.agent.as_ref().map(|agent| format!("install Salt {}", agent.version())));
     changes.extend(work.config.iter().flat_map(|config| differences(config, facts)));
     if work.kept_key.is_none() {
-        let replacing = work.keys_before.accepted.is_some();
+        let replacing = work.keys_before.accepted().next().is_some();
         changes.push(if replacing { "accept a new key, and revoke the old one" } else { "accept a new key" }.into());
+    } else {
+        changes.extend(work.keys_before.lacking().map(|master| format!("accept its key at {master}")));
     }
     let survives_reboot = facts.service.enabled || facts.init == Init::None;
     if !changes.is_empty() || answer != Answer::Here || !survives_reboot {

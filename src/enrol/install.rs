@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::event::Event;
 use crate::journal::Step;
 use crate::master::Watch;
-use crate::model::{Keys, Outcome, PublicPem, Stage, Trust};
+use crate::model::{Outcome, PublicPem, Stage, Trust};
 
 impl Run<'_> {
     /// The key is minted while the agent travels.
@@ -60,24 +60,11 @@ impl Run<'_> {
 
     pub async fn preseed(&mut self, work: &Work, minted: Option<PublicPem>) -> Result<()> {
         self.enter(Stage::Preseed).await?;
-        let (master, id, before) = (self.context.master().await?, &self.plan.id, &work.keys_before);
         let key = minted.or(work.kept_key.clone()).expect("a key is kept or minted");
-        self.record_minion(&key, master.facts.trust());
-        // A denied key beside the accepted one does no harm, and may be evidence.
-        if work.kept_key.is_some() && before.pending.is_none() {
-            return Ok(());
-        }
-        self.will(Step::Preseed { before: before.clone(), ours: key.clone() })?;
-        if !master.swap_keys(id, &Keys::only(&key), &[before.accepted.as_ref()]).await? {
-            return Err(standing::id_taken("somebody else changed this id's key on the master during the run"));
-        }
-        if work.kept_key.is_none() {
-            if before.accepted.is_some() {
-                master.forget(id).await?;
-            }
-            master.fire("salt/key", json!({"result": true, "act": "accept", "id": id})).await;
-        }
-        Ok(())
+        self.record_minion(&key, self.context.master().await?.facts.trust());
+        self.journal.steps.extend(Self::preseeding(&work.keys_before, &key));
+        self.context.store.save_journal(&self.journal)?;
+        self.accept_key().await
     }
 
     /// Listens for the minion before it is started.

@@ -3,6 +3,7 @@
 mod acquire;
 mod actions;
 mod agent;
+mod by_token;
 mod connect;
 mod context;
 mod decide;
@@ -10,6 +11,7 @@ mod fault;
 mod goal;
 mod install;
 mod install_master;
+mod keys;
 mod looked_up;
 mod planning;
 mod prove;
@@ -23,6 +25,7 @@ mod turns;
 mod visit;
 mod without_minion;
 
+pub use self::by_token::{Progress, Request, Voucher, advance, overdue_join, reap};
 pub use self::context::{Context, Options};
 pub use self::goal::Goal;
 pub use self::remove::{describe_removal, remove};

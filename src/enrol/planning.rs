@@ -17,7 +17,7 @@ impl Context {
                 let name = reference.uri.split('/').nth(2).unwrap_or_default();
                 let profiles = self.settings.library.sdb_profile(name).map(|profile| (name.to_owned(), profile));
                 let master = self.master().await.map_err(|error| reference.error(&error.message))?;
-                let value = master.sdb(&reference.uri, profiles.into_iter().collect()).await?;
+                let value = master.first().sdb(&reference.uri, profiles.into_iter().collect()).await?;
                 known.insert(reference.uri.clone(), value.map_err(|why| reference.error(&why))?);
             }
         }
@@ -83,7 +83,7 @@ impl Context {
 
     /// `None` if the file no longer lists it: the record then has to do.
     fn listed(&self, Listing { inventory, name }: &Listing) -> Option<Entry> {
-        let read = || match inventory.read(&self.location.config_dir) {
+        let read = || match inventory.read(&self.settings.config_dir) {
             Ok(entries) => entries.into_iter().map(|entry| (entry.name.clone(), entry)).collect(),
             Err(error) => {
                 self.warn_of_record_alone(&error);

@@ -14,7 +14,7 @@ use crate::master::{Question, Watch};
 use crate::model::Stage;
 
 /// Long enough for a running minion to sign in again after a key rotation.
-const RUNNING_MINION_TIMEOUT: Duration = Duration::from_secs(20);
+pub const RUNNING_MINION_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a second holder of the key gets to answer too.
 const TWIN_TIMEOUT: Duration = Duration::from_secs(3);
 const DIAGNOSIS_INTERVAL: Duration = Duration::from_secs(2);
@@ -53,7 +53,8 @@ impl Run<'_> {
     pub async fn prove(&mut self, work: &Work, watch: Watch) -> Result<()> {
         self.enter(Stage::Prove).await?;
         // A ping is proof enough only if no other machine has an accepted key for this id.
-        let nonce = if work.keys_before.accepted.is_some() { Some(self.machine().leave_nonce().await?) } else { None };
+        let nonce =
+            if work.keys_before.accepted().next().is_some() { Some(self.machine().leave_nonce().await?) } else { None };
         let (master, limit) = (self.context.master().await?, self.plan.answer_timeout);
         let (job, expected) = match &nonce {
             Some(nonce) => (vec!["file.read", &nonce.path], Value::from(nonce.value.as_str())),
@@ -85,7 +86,7 @@ impl Run<'_> {
     }
 }
 
-fn verdict(diagnosis: Diagnosis, was_running: bool, out_of_time: Option<Duration>) -> Option<Error> {
+pub fn verdict(diagnosis: Diagnosis, was_running: bool, out_of_time: Option<Duration>) -> Option<Error> {
     let refuses = diagnosis.log.iter().any(|line| REFUSALS.iter().any(|refusal| line.to_lowercase().contains(refusal)));
     let error = if refuses {
         Error::new(Code::MasterNotTrusted, "the minion refused the master that it reached: its key or signature is not our master's")

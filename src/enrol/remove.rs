@@ -9,6 +9,7 @@ use super::standing::{self, is_gone};
 use crate::config::{Driver, Plan};
 use crate::error::{Class, Code, Error, Result};
 use crate::journal::{Record, Step};
+use crate::master::{Holdings, Locations};
 use crate::model::{Keys, Outcome, PublicPem, Stage};
 use crate::ssh::Target;
 
@@ -18,7 +19,7 @@ pub async fn describe_removal(context: &Context, plan: &Plan) -> Result<Vec<Stri
     if let Some(record) = &mut record
         && is_minion_by_other_means(context, record).await?
     {
-        record.master = Some(context.location.to_string());
+        record.master = Some(context.masters.to_string());
     }
     Ok(removal_steps(context, plan, record.as_ref()))
 }
@@ -73,28 +74,36 @@ impl Run<'_> {
             Err(error) if is_gone(&error) && self.recorded.is_some() => self.events.warn(error.message),
             settled => settled?,
         }
+        // Its id may have gone to a new machine since the group was listed.
+        if self.plan.member.is_some() && self.recorded.as_ref().is_none_or(|record| record.instance != self.plan.member)
+        {
+            return Ok(Outcome::Unchanged);
+        }
         if let Some(record) = &self.recorded {
             self.journal.record = record.clone();
         }
         if is_minion_by_other_means(self.context, &self.journal.record).await? {
-            self.journal.record.master = Some(self.context.location.to_string());
+            self.journal.record.master = Some(self.context.masters.to_string());
             self.recorded = Some(self.journal.record.clone());
         }
         self.journal.record.master.take_if(|_| options.no_revoke);
         self.context.check_master(self.journal.record.master.as_ref())?;
-        let chosen = self.chosen_instance().await?;
+        let chosen = self.chosen_instance().await?.filter(|_| self.plan.member.is_none());
         let destroy = chosen.is_some() || (self.journal.record.created && !options.keep_machine);
         self.journal.record.instance = chosen.or(self.journal.record.instance.take());
-        let keys = if self.journal.record.master.is_some() {
-            self.context.master().await?.keys(id).await?
-        } else {
-            Keys::default()
+        let holdings = match self.journal.record.master {
+            Some(_) => self.context.master().await?.holdings(id).await?,
+            None => Holdings::default(),
         };
+        let keys = holdings.merged();
 
         let is_unknown = self.recorded.is_none() && keys == Keys::default() && !destroy;
         if is_unknown && was_cut_short {
             return self.context.store.remove_journal(id).map(|()| Outcome::Destroyed);
         } else if is_unknown && !self.context.overrides.sets("host") {
+            if !options.no_revoke {
+                self.context.master().await?.check_all_reached()?;
+            }
             self.events.note("there is no key and no record of this id, so nothing to remove");
             self.mention_spared_machine().await;
             return Ok(Outcome::Unchanged);
@@ -107,8 +116,10 @@ impl Run<'_> {
         }
 
         self.journal.proved = true;
-        self.will(Step::Remove { purge: options.purge, destroy, key: keys.accepted.clone() })?;
-        self.carry_out_removal(options.purge, destroy, keys.accepted).await.map(|()| Outcome::Destroyed)
+        let accepted = Vec::from_iter(holdings.accepted().cloned());
+        let other_keys = Vec::from_iter(holdings.accepted().filter(|key| Some(*key) != accepted.first()).cloned());
+        self.will(Step::Remove { purge: options.purge, destroy, key: keys.accepted, other_keys })?;
+        self.carry_out_removal(options.purge, destroy, &accepted).await.map(|()| Outcome::Destroyed)
     }
 
     /// Other records that are about this machine, or about the master on it.
@@ -123,8 +134,10 @@ impl Run<'_> {
             return Err(Error::new(Code::MachineTaken, format!("its machine is now on record as {}", other.id))
                 .hint("add --keep-machine to revoke only this id"));
         }
-        let is_its_minion =
-            |other: &&Record| other.master.as_ref().is_some_and(|master| master.starts_with(&format!("{}:", own.id)));
+        let is_its_minion = |other: &&Record| {
+            let mut masters = other.master.iter().flat_map(|masters| Locations::names_in(masters));
+            masters.any(|master| master.starts_with(&format!("{}:", own.id)))
+        };
         let minions = Vec::from_iter(others.iter().filter(is_its_minion).map(|other| other.id.as_str()));
         if own.runs_master && (destroy || own.master.is_none()) && !minions.is_empty() {
             self.events.warn(format!(
@@ -136,9 +149,10 @@ impl Run<'_> {
     }
 
     /// Each part is safe to repeat, so this also finishes a removal that was killed.
-    pub async fn carry_out_removal(&mut self, purge: bool, destroy: bool, key: Option<PublicPem>) -> Result<()> {
+    pub async fn carry_out_removal(&mut self, purge: bool, destroy: bool, keys: &[PublicPem]) -> Result<()> {
         let (store, id, record) = (&self.context.store, &self.plan.id, self.journal.record.clone());
-        let is_own_master = self.context.location.remote.iter().any(|master| master.destination.host == id.as_str());
+        let is_own_master = (self.context.masters.0.iter())
+            .all(|master| master.remote.as_ref().is_some_and(|master| master.destination.host == id.as_str()));
         self.masterless = record.master.is_none() || (destroy && is_own_master);
         self.report.host = record.login.as_ref().map(|login| login.host.clone());
         self.fire("destroying", "destroying instance", Value::Null).await?;
@@ -146,8 +160,13 @@ impl Run<'_> {
         if destroy && let Err(error) = self.destroy_instance().await {
             return store.remove_journal(id).and(Err(error));
         }
-        if !self.masterless {
-            self.revoke(key).await?;
+        let missed = if self.masterless { Vec::new() } else { self.revoke(keys).await? };
+        // The record stays, so that the same command takes up what is left.
+        if let Some(first) = missed.first() {
+            store.remove_journal(id)?;
+            let causes = Vec::from_iter(missed.iter().map(Error::to_string)).join("; ");
+            return Err(Error::new(first.code, format!("its key is not revoked at every master: {causes}"))
+                .hint("run this again when that master is back; if it has gone for good, add --no-revoke"));
         }
 
         let mut try_again = false;
@@ -183,7 +202,7 @@ impl Run<'_> {
         } else {
             store.remove_journal(id)?;
         }
-        if !destroy {
+        if !destroy && self.plan.member.is_none() {
             self.mention_spared_machine().await;
         }
         self.fire("destroyed", "destroyed instance", Value::Null).await
@@ -221,18 +240,6 @@ impl Run<'_> {
             Ok(None) => {}
             Err(error) => self.events.warn(format!("no machine was destroyed, and any of this name {billing}: {error}")),
         }
-    }
-
-    async fn revoke(&mut self, key: Option<PublicPem>) -> Result<()> {
-        self.announce(Stage::Revoke);
-        let (master, id) = (self.context.master().await?, &self.plan.id);
-        if master.swap_keys(id, &Keys::default(), &[key.as_ref(), None]).await? {
-            master.forget(id).await?;
-        } else {
-            self.events.warn("somebody has accepted another key for this id since; that one stays");
-        }
-        // Also if the key had gone already: deleting its file does not cut a minion off.
-        master.rotate().await
     }
 
     /// `None` if there is no machine to visit.
@@ -281,6 +288,9 @@ impl Run<'_> {
             self.machine().shut_down().await?;
         }
         // It may have asked to be let in again before it was stopped.
-        master.swap_keys(id, &Keys::default(), &[None]).await.map(drop)
+        for link in &master.links {
+            link.swap_keys(id, &Keys::default(), &[None]).await?;
+        }
+        Ok(())
     }
 }

@@ -46,19 +46,21 @@ impl<'a> Run<'a> {
             profile: plan.profile.clone(),
             provider: plan.provider.clone(),
             driver: plan.driver.name().to_owned(),
-            master: Some(context.location.to_string()),
+            master: Some(context.masters.to_string()),
             runs_master: false,
             instance: None,
             created: false,
             login: None,
             minion: None,
             listing: plan.listing.clone(),
+            synced: plan.member.is_some(),
+            token: None,
         };
         Self {
             context,
             plan,
             events: context.events.about(&plan.id),
-            journal: Journal { run: random_token(), record, steps: Vec::new(), proved: false },
+            journal: Journal { run: random_token(), record, steps: Vec::new(), proved: false, deadline: None },
             recorded: None,
             machine: None,
             report: Report::new(&plan.id),
@@ -76,7 +78,7 @@ impl<'a> Run<'a> {
         self.lock = Some(self.context.store.lock(&self.plan.id, &self.events).await?);
         self.recorded = self.context.store.record(&self.plan.id)?;
         let change = self.context.store.master_change()?.filter(|_| !self.context.options.changes_master);
-        if change.is_some_and(|change| change.master == self.context.location.to_string()) {
+        if change.is_some_and(|change| self.context.masters.cover(&change.master)) {
             return Err(Error::new(Code::Busy, "`master sign` or `master rotate` is at work, or was cut short")
                 .hint("wait for it to end, or run `provision recover`"));
         }

@@ -10,7 +10,7 @@ use crate::bootstrap::{Machine, Settlement};
 use crate::config::Plan;
 use crate::error::{Code, Error, Result};
 use crate::journal::{Record, Step};
-use crate::model::{Attempt, Destination, Keys, Outcome, PublicPem, Stage};
+use crate::model::{Attempt, Destination, Keys, Outcome, Stage, seconds_since_1970};
 use crate::ssh::{Connection, Target};
 
 /// What an undo could not do.
@@ -34,6 +34,10 @@ pub async fn recover(context: &Context, plan: &Plan) -> Report {
     let work = async {
         run.claim_id().await?;
         let Some(journal) = context.store.journal(&plan.id)? else { return Ok(Outcome::Unchanged) };
+        if journal.deadline.is_some_and(|deadline| deadline > seconds_since_1970()) {
+            run.events.note("it is joining by token, and still has time");
+            return Ok(Outcome::Unchanged);
+        }
         run.report
             .changes
             .push(format!("{} the run that was cut short", if journal.proved { "finish" } else { "undo" }));
@@ -41,7 +45,7 @@ pub async fn recover(context: &Context, plan: &Plan) -> Report {
             return Ok(Outcome::Planned);
         }
         run.journal = journal;
-        run.settle().await?.first().map_or(Ok(Outcome::Updated), Err)
+        run.withdraw().await.map(|()| Outcome::Updated)
     };
     let result = context.interruptible(plan, work).await;
     run.finish(result).await
@@ -90,13 +94,19 @@ impl Run<'_> {
         remains.elsewhere.into_iter().next().map_or(Ok(()), Err)
     }
 
+    /// Settles the run in `journal`, which no process works on.
+    pub async fn withdraw(&mut self) -> Result<()> {
+        self.settle().await?.first().map_or(Ok(()), Err)
+    }
+
     async fn settle(&mut self) -> Result<Remains> {
         self.is_replay = true;
         self.context.check_master(self.journal.record.master.as_ref())?;
         match self.journal.steps.first().cloned() {
-            Some(Step::Remove { purge, destroy, key }) => {
-                self.carry_out_removal(purge, destroy, key).await.map(|()| Remains::default())
-            }
+            Some(Step::Remove { purge, destroy, key, other_keys }) => self
+                .carry_out_removal(purge, destroy, &Vec::from_iter(key.into_iter().chain(other_keys)))
+                .await
+                .map(|()| Remains::default()),
             Some(Step::Uninstall { purge }) => self.retry_uninstall(purge).await.map(|()| Remains::default()),
             _ if self.journal.proved => self.roll_forward().await.map(|()| Remains::default()),
             _ => Ok(self.roll_back(false).await),
@@ -132,9 +142,12 @@ impl Run<'_> {
 
     async fn roll_forward(&mut self) -> Result<()> {
         self.context.store.save_record(&self.journal.record)?;
-        let replaced = |step: &Step| matches!(step, Step::Preseed { before: Keys { accepted: Some(old), .. }, ours } if old != ours);
-        if self.journal.steps.iter().any(replaced) {
-            self.context.master().await?.rotate().await?;
+        for step in &self.journal.steps {
+            if let Step::Preseed { before: Keys { accepted: Some(old), .. }, ours, at } = step
+                && old != ours
+            {
+                self.context.master().await?.link(at.as_deref())?.rotate().await?;
+            }
         }
         if self.journal.steps.contains(&Step::Install) {
             self.on_machine(Settlement::Commit).await?;
@@ -177,8 +190,8 @@ impl Run<'_> {
         for step in steps.iter().rev() {
             match step {
                 Step::Start => remains.machine = self.on_machine(Settlement::Halt).await.err(),
-                Step::Preseed { before, ours } => {
-                    let taken_back = self.take_back_key(before, ours, steps.contains(&Step::Start)).await;
+                Step::Preseed { before, ours, at } => {
+                    let taken_back = self.take_back_key(before, ours, at.as_deref()).await;
                     remains
                         .elsewhere
                         .extend(taken_back.err().map(|error| left("the new key, accepted on the master", error)));
@@ -205,16 +218,6 @@ impl Run<'_> {
             .elsewhere
             .extend(if done { store.remove_journal(&self.plan.id) } else { store.save_journal(&self.journal) }.err());
         remains
-    }
-
-    async fn take_back_key(&self, before: &Keys, ours: &PublicPem, may_have_signed_in: bool) -> Result<()> {
-        let (master, id) = (self.context.master().await?, &self.plan.id);
-        let restored = master.swap_keys(id, before, &[Some(ours), before.accepted.as_ref()]).await?;
-        if restored && may_have_signed_in && before.accepted.as_ref() != Some(ours) {
-            master.forget(id).await?;
-            master.rotate().await?;
-        }
-        Ok(())
     }
 
     async fn destroy_created(&mut self, attempt: &Attempt) -> Result<()> {

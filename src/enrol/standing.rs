@@ -5,10 +5,34 @@ use crate::bootstrap::Identity;
 use crate::config::{Plan, read_text};
 use crate::error::{Code, Error, Result};
 use crate::event::{Event, Events};
-use crate::master::Facts as MasterFacts;
+use crate::master::{Facts as MasterFacts, Master};
 use crate::model::{Keys, MinionId, PublicPem};
 
-pub fn check_master(master: &MasterFacts, events: &Events) -> Result<()> {
+/// A minion has one trust anchor and one set of ports, so several masters must agree on those.
+pub fn check_masters(master: &Master, events: &Events) -> Result<()> {
+    master.check_all_reached()?;
+    let first = master.first();
+    let reach = |facts: &MasterFacts| (facts.publish_port, facts.return_port, facts.transport.clone());
+    for link in &master.links {
+        check_master(&link.facts, events)?;
+        let both = format!("the masters at {} and {}", first.name, link.name);
+        if link.facts.trust_anchor() != first.facts.trust_anchor() {
+            return Err(Error::new(Code::MasterNotTrusted, format!("{both} share no key by which a minion could know both"))
+                .hint("have all sign, with copies of one master_sign.pem and .pub; or none, with copies of one master.pem and .pub"));
+        } else if reach(&link.facts) != reach(&first.facts) {
+            return Err(Error::new(Code::Settings, format!("{both} differ in their ports or transport"))
+                .hint("give them the same publish_port, ret_port and transport"));
+        }
+    }
+    Ok(())
+}
+
+/// Says which of several masters an error is about.
+pub fn of_master(name: &str, error: Error) -> Error {
+    Error { message: format!("{name} was not reached: {error}"), ..error }
+}
+
+fn check_master(master: &MasterFacts, events: &Events) -> Result<()> {
     if let Some(file) = &master.bad_signature {
         return Err(Error::new(Code::MasterNotTrusted, format!("the master's stored signature, {file}, does not verify, so every minion would refuse it"))
             .hint("make it again with `salt-key --gen-signature`, or turn master_use_pubkey_signature off, and restart the master"));

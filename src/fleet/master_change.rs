@@ -35,6 +35,7 @@ impl Change<'_> {
     /// Runs `forward`, which calls [`Self::will`] before it changes anything.
     pub(super) async fn attempt(&self, forward: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
         let Context { store, events, options, .. } = &**self.context;
+        self.context.only_master().await?;
         let _lock = self.until_cancelled(store.lock_master_change(events)).await?;
         if store.master_change()?.is_some() {
             return Err(Error::new(Code::Busy, "an earlier change to the master was cut short")
@@ -59,12 +60,12 @@ impl Change<'_> {
     }
 
     pub(super) fn will(&self, kind: ChangeKind) -> Result<()> {
-        self.context.store.set_master_change(Some(&MasterChange { master: self.context.location.to_string(), kind }))
+        self.context.store.set_master_change(Some(&MasterChange { master: self.context.masters.to_string(), kind }))
     }
 
     pub(super) async fn control(&self) -> Result<Control<'_>> {
         let Context { settings, overrides, credentials, events, .. } = &**self.context;
-        let (location, restart) = (self.context.master_location().await?, settings.master_restart(overrides)?);
+        let (location, restart) = (self.context.only_master().await?, settings.master_restart(overrides)?);
         Ok(Control { location, restart, credentials, events })
     }
 

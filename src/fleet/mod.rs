@@ -6,6 +6,7 @@ mod rotate;
 mod schedule;
 mod sign;
 mod status;
+mod sync;
 mod work;
 
 pub use self::master_change::{Change, recover_master};
@@ -13,4 +14,5 @@ pub use self::roster::{HEADER as ROSTER_HEADER, Roster};
 pub use self::rotate::rotate;
 pub use self::sign::sign;
 pub use self::status::{Status, status};
+pub use self::sync::Follower;
 pub use self::work::{Rollout, Task, run};

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::master_change::Change;
 use crate::error::{Code, Error, Result};
 use crate::journal::ChangeKind;
-use crate::master::Master;
+use crate::master::{Locations, Master};
 use crate::model::{MinionId, Outcome, Trust};
 
 const ROLL_CALL: Duration = Duration::from_secs(20);
@@ -25,7 +25,7 @@ async fn forward(change: &Change<'_>) -> Result<Outcome> {
     let control = change.control().await?;
     control.check_can_restart().await?;
 
-    let accepted = master.accepted_ids().await?.iter().filter_map(|id| id.parse().ok()).collect();
+    let accepted = master.first().accepted_ids().await?.iter().filter_map(|id| id.parse().ok()).collect();
     let (mut followers, mut locked_out) = (Vec::new(), Vec::new());
     for (id, finger) in
         change.until_cancelled(ask_all(master, accepted, &["config.option", "master_finger"], ROLL_CALL)).await?
@@ -40,6 +40,12 @@ async fn forward(change: &Change<'_>) -> Result<Outcome> {
                 .warn(format!("{id} does not answer, so it can't be checked; it follows when it next signs in")),
         }
     }
+    for record in context.store.records()? {
+        let masters = Vec::from_iter(record.master.iter().flat_map(|masters| Locations::names_in(masters)));
+        if masters.len() > 1 && masters.contains(&master.first().name.as_str()) {
+            locked_out.push(format!("{}: it has other masters too, and may count on one key for all", record.id));
+        }
+    }
     change.allow_locking_out(locked_out)?;
     if context.options.dry_run {
         context.events.note(format!(
@@ -51,7 +57,7 @@ async fn forward(change: &Change<'_>) -> Result<Outcome> {
 
     control.discard_old_key(pki_dir).await?;
     change.will(ChangeKind::Rotate { pki_dir: pki_dir.to_owned() })?;
-    let key = master.replace_own_key().await?;
+    let key = master.first().replace_own_key().await?;
     let renewed = change.restart(&control, false).await?;
     let renewed = renewed.master().await?;
     if renewed.facts.public_key != key {

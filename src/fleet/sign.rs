@@ -31,7 +31,7 @@ async fn forward(change: &Change<'_>) -> Result<Outcome> {
         // Keeps other runs from enrolling a pinned minion meanwhile.
         change.will(ChangeKind::Sign { minions: Vec::new(), switched: false })?;
     }
-    let accepted = master.accepted_ids().await?;
+    let accepted = master.first().accepted_ids().await?;
     let minions = survey(change, accepted.clone()).await?;
     if context.options.dry_run {
         context.events.note(format!("would restart the master with signing on, and switch {} minions", minions.len()));
@@ -39,11 +39,11 @@ async fn forward(change: &Change<'_>) -> Result<Outcome> {
     }
 
     change.will(ChangeKind::Sign { minions: minions.clone(), switched: false })?;
-    let key = master.provide_signing_key().await?;
+    let key = master.first().provide_signing_key().await?;
     let mut staged = change.each(context, Task::Visit(Errand::StageSigningKey(key.clone())), &minions).await?;
     staged.retain(|report| report.error.is_some());
     change.conclude(staged, "could not be given the signing key")?;
-    if let Some(late) = master.accepted_ids().await?.iter().find(|id| !accepted.contains(id)) {
+    if let Some(late) = master.first().accepted_ids().await?.iter().find(|id| !accepted.contains(id)) {
         return Err(Error::new(Code::Busy, format!("{late} was accepted meanwhile")).hint("run this again"));
     }
 

@@ -34,12 +34,16 @@ pub async fn status(context: &Context, ids: Vec<MinionId>, patience: Duration) -
 async fn status_of(context: &Context, id: MinionId, patience: Duration) -> Result<Status> {
     let (master, record) = (context.master().await?, context.store.record(&id)?);
     context.check_master(record.as_ref().and_then(|record| record.master.as_ref()))?;
-    let keys = master.keys(&id).await?;
+    let holdings = master.holdings(&id).await?;
+    let keys = holdings.merged();
     let answer = if keys.accepted.is_some() { master.ask(&id, &["test.version"], patience).await? } else { None };
     let version: Option<Version> = answer.as_ref().and_then(|version| version.as_str()?.parse().ok());
 
     let minion = record.as_ref().and_then(|record| record.minion.as_ref());
     let mut drift = minion.map_or(Vec::new(), |minion| drift(minion, &keys, master.facts.trust(), version.as_ref()));
+    drift.extend(master.missed.iter().map(ToString::to_string));
+    drift.extend(holdings.lacking().filter(|_| keys.accepted.is_some()).map(|name| format!("{name} lacks its key")));
+    drift.extend(holdings.disagree().then(|| "the masters have different keys for it".into()));
     if context.store.journal(&id)?.is_some() {
         drift.push("a run is unfinished".into());
     }

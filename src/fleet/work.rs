@@ -38,7 +38,7 @@ impl Rollout {
 pub async fn run(context: &Arc<Context>, task: Task, rollout: Rollout, mut finished: impl FnMut(Report)) {
     let plans = Arc::new(rollout.plans);
     // The bridge takes a second to start, which the first SSH logins can share. A new master must come first.
-    if plans.iter().all(|plan| plan.role == Role::Minion) {
+    if !plans.is_empty() && plans.iter().all(|plan| plan.role == Role::Minion) {
         let starting = context.clone();
         tokio::spawn(async move { starting.master().await.is_ok() });
     }
@@ -74,11 +74,11 @@ pub async fn run(context: &Arc<Context>, task: Task, rollout: Rollout, mut finis
         finished(report);
     }
 
-    if let Some(Ok(master)) = context.master.get()
-        && master.rotation_pending().await
-    {
-        let wait = master.facts.rotation_interval;
-        context.events.once(Event::Note, format!("the master rotates its session key within {wait} s; until then a revoked minion that is still connected can run jobs"));
+    for link in context.master.get().into_iter().flatten().flat_map(|master| &master.links) {
+        if link.rotation_pending().await {
+            let wait = link.facts.rotation_interval;
+            context.events.once(Event::Note, format!("the master rotates its session key within {wait} s; until then a revoked minion that is still connected can run jobs"));
+        }
     }
 }
 

@@ -29,6 +29,9 @@ pub enum Step {
     Preseed {
         before: Keys,
         ours: PublicPem,
+        /// At which master; `None` is the only one.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        at: Option<String>,
     },
     Start,
     /// The whole of a `-d`, which is finished and never undone.
@@ -37,6 +40,9 @@ pub enum Step {
         destroy: bool,
         /// The accepted key at the time. One that was accepted since is somebody else's.
         key: Option<PublicPem>,
+        /// Any others that further masters had accepted.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        other_keys: Vec<PublicPem>,
     },
     /// What is left of a `-d` whose machine did not answer. It is tried once more.
     Uninstall {
@@ -68,6 +74,9 @@ pub struct Journal {
     pub steps: Vec<Step>,
     /// The minion answered: from here on the run is finished, never undone.
     pub proved: bool,
+    /// A join has no process of its own. Until this time, in seconds since 1970, it may still prove itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<u64>,
 }
 
 #[derive(Debug, Clone)]
@@ -156,7 +165,16 @@ impl Store {
         self.folder.join("roster-known-hosts")
     }
 
-    /// Where providers keep the login keys that they mint: the only secrets in the state folder.
+    /// The join service's keys, tokens and audit log.
+    pub fn join_folder(&self) -> PathBuf {
+        self.folder.join("join")
+    }
+
+    pub async fn join_lock(&self, name: &str) -> Result<Lock> {
+        durable::lock(&self.folder.join("locks/.join").join(name), || {}).await
+    }
+
+    /// Where providers keep the login keys that they mint.
     pub fn login_keys(&self) -> PathBuf {
         self.folder.join("login-keys")
     }

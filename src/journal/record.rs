@@ -27,6 +27,12 @@ pub struct Record {
     pub minion: Option<Minion>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub listing: Option<Listing>,
+    /// `sync` looks after it, and revokes it when `instance` has gone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub synced: bool,
+    /// The id of the token by which it joined.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -50,6 +56,6 @@ pub struct Minion {
 impl Record {
     /// Whether its address is asked of a provider each time, and not read from the record.
     pub fn has_provider_address(&self) -> bool {
-        self.driver != "saltify"
+        self.driver != "saltify" && self.token.is_none()
     }
 }

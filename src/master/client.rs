@@ -16,7 +16,8 @@ use tokio::time::timeout;
 
 use super::facts::Facts;
 use super::fault::Fault;
-use super::launch::{Location, Pipes};
+use super::launch::Pipes;
+use super::location::Location;
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::Events;
 use crate::model::MinionId;
@@ -27,7 +28,7 @@ macro_rules! modules {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("bridge/", $name, ".py")))),*] };
 }
 /// Each may import those before it.
-const MODULES: [(&str, &str); 9] = modules![
+const MODULES: [(&str, &str); 10] = modules![
     "bridge_wire",
     "bridge_config",
     "bridge_store",
@@ -36,6 +37,7 @@ const MODULES: [(&str, &str); 9] = modules![
     "bridge_facts",
     "bridge_bus",
     "bridge_sdb",
+    "bridge_pillar",
     "bridge_main"
 ];
 
@@ -141,14 +143,12 @@ impl Client {
             .or_fail(Code::Master, || format!("the master's answer to `{operation}` makes no sense"))
     }
 
-    /// News of `minion` from now on. The channel closes if the bridge ends.
-    pub fn watch(&self, minion: &MinionId) -> mpsc::UnboundedReceiver<News> {
-        let (sender, news) = mpsc::unbounded_channel();
+    /// Sends news of `minion` from now on. `watcher` is dropped if the bridge ends.
+    pub fn watch(&self, minion: &MinionId, watcher: mpsc::UnboundedSender<News>) {
         let mut listeners = lock(&self.listeners);
         if !listeners.bridge_ended {
-            listeners.watchers.insert(minion.to_string(), sender);
+            listeners.watchers.insert(minion.to_string(), watcher);
         }
-        news
     }
 }
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 
-use super::launch::{self, Location};
+use super::launch;
+use super::location::Location;
 use crate::error::{Code, Error, Result};
 use crate::event::Events;
 use crate::ssh::{Credentials, Reply, quote};

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::launch::Location;
+use super::location::Location;
 use crate::error::{Code, Error};
 
 #[derive(Debug, Deserialize)]

@@ -1,7 +1,5 @@
 //! Starts the bridge under the master's Python: here, or on another machine over SSH.
 
-use std::fmt::{self, Display};
-use std::path::PathBuf;
 use std::pin::Pin;
 use std::process::Stdio;
 use std::sync::Arc;
@@ -10,30 +8,13 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::process::Command;
 
+use super::location::Location;
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::Events;
-use crate::ssh::{Connection, Credentials, Target, quote};
+use crate::ssh::{Connection, Credentials, quote};
 
 const FIND_PYTHON: &str = include_str!("../../bootstrap/python.sh");
 const LOADER: &str = include_str!("bridge/loader.py");
-
-#[derive(Debug, Clone)]
-pub struct Location {
-    pub config_dir: PathBuf,
-    pub python: Option<PathBuf>,
-    /// `None` for this machine.
-    pub remote: Option<Target>,
-}
-
-/// Tells one master from another in records.
-impl Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.remote {
-            Some(target) => write!(f, "{}:{}", target.destination.host, self.config_dir.display()),
-            None => write!(f, "{}", self.config_dir.display()),
-        }
-    }
-}
 
 /// The bridge ends when its input is dropped.
 pub struct Pipes {

@@ -4,42 +4,63 @@ mod client;
 mod control;
 mod facts;
 mod fault;
+mod holdings;
 mod launch;
+mod link;
+mod location;
 mod question;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use serde_json::{Map, Value, json};
+use futures_util::future::{join_all, try_join_all};
+use serde_json::Value;
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use self::client::Client;
 pub use self::control::Control;
 pub use self::facts::Facts;
-pub use self::launch::Location;
+pub use self::holdings::Holdings;
+pub use self::link::Link;
+pub use self::location::{Location, Locations};
 pub use self::question::{Question, Watch};
-use crate::error::Result;
-use crate::event::{Event, Events};
-use crate::model::{Keys, MinionId, PublicPem};
+use crate::error::{Code, Error, Result};
+use crate::event::Events;
+use crate::model::{Keys, MinionId};
 use crate::ssh::Credentials;
 
+/// What a minion calls its master: one, or several that each hold its key.
 pub struct Master {
+    /// Those of the first that was reached.
     pub facts: Facts,
-    /// Where we reached it, if it is on another machine.
-    pub host: Option<String>,
-    client: Client,
-    events: Events,
-    rotation_asked: AtomicBool,
+    /// Never empty.
+    pub links: Vec<Link>,
+    /// Why each of the others was not reached.
+    pub missed: Vec<Error>,
+}
+
+impl From<Link> for Master {
+    fn from(link: Link) -> Self {
+        Self { facts: link.facts.clone(), links: vec![link], missed: Vec::new() }
+    }
 }
 
 impl Master {
     pub async fn open(location: &Location, credentials: &Arc<Credentials>, events: &Events) -> Result<Self> {
-        let pipes = launch::launch(location, credentials, events).await?;
-        let host = pipes.host.clone();
-        let (client, facts) = Client::start(pipes, location, events).await?;
-        events.debug(format!("the master is Salt {}; its minions are {}", facts.version, facts.trust()));
-        Ok(Self { facts, host, client, events: events.clone(), rotation_asked: AtomicBool::new(false) })
+        Link::open(location, credentials, events).await.map(Self::from)
+    }
+
+    /// Fails only if none was opened: a revocation must still reach the others.
+    pub fn of_several(opened: Vec<Result<Self>>) -> Result<Self> {
+        let (mut links, mut missed) = (Vec::new(), Vec::new());
+        for master in opened {
+            match master {
+                Ok(master) => links.extend(master.links),
+                Err(error) => missed.push(error),
+            }
+        }
+        let facts = links.first().ok_or_else(|| missed[0].clone())?.facts.clone();
+        Ok(Self { facts, links, missed })
     }
 
     /// Waits until a master that is starting takes jobs.
@@ -62,68 +83,44 @@ impl Master {
         }
     }
 
-    /// As the master has them: one that something else enrolled need not be a valid [`MinionId`].
-    pub async fn accepted_ids(&self) -> Result<Vec<String>> {
-        self.client.request("accepted_ids", json!({})).await
+    pub fn first(&self) -> &Link {
+        &self.links[0]
     }
 
-    /// The public half of the signing key, which is made if there is none.
-    pub async fn provide_signing_key(&self) -> Result<PublicPem> {
-        self.client.request("provide_signing_key", json!({})).await
+    pub fn check_all_reached(&self) -> Result<()> {
+        self.missed.first().cloned().map_or(Ok(()), Err)
     }
 
-    /// Writes a new key for the master's next start, and keeps the old one beside it.
-    pub async fn replace_own_key(&self) -> Result<PublicPem> {
-        self.client.request("replace_own_key", json!({})).await
+    /// `None` is the first.
+    pub fn link(&self, name: Option<&str>) -> Result<&Link> {
+        self.links.iter().find(|link| name.is_none_or(|name| link.name == name)).ok_or_else(|| {
+            let unnamed = Error::new(Code::Usage, format!("the master at {} is not named", name.unwrap_or_default()));
+            self.missed.first().cloned().unwrap_or(unnamed.hint("add it with --master"))
+        })
+    }
+
+    /// Whether a minion can listen to all of them at once, and not only to one at a time.
+    pub fn shares_one_key(&self) -> bool {
+        self.links.iter().all(|link| link.facts.public_key == self.facts.public_key)
+    }
+
+    pub async fn holdings(&self, minion: &MinionId) -> Result<Holdings> {
+        let each = self.links.iter().map(async |link| link.keys(minion).await.map(|keys| (link.name.clone(), keys)));
+        try_join_all(each).await.map(Holdings)
     }
 
     pub async fn keys(&self, minion: &MinionId) -> Result<Keys> {
-        self.client.request("keys", json!({"minion": minion})).await
+        Ok(self.holdings(minion).await?.merged())
     }
 
-    /// Sets all of an id's keys. Does nothing and says `false` if its accepted key is not among `if_accepted`.
-    pub async fn swap_keys(&self, minion: &MinionId, keys: &Keys, if_accepted: &[Option<&PublicPem>]) -> Result<bool> {
-        self.client.request("swap_keys", json!({"minion": minion, "keys": keys, "if_accepted": if_accepted})).await
-    }
-
-    /// Drops the session key and cached data of a key that has been removed, and announces the removal.
-    pub async fn forget(&self, minion: &MinionId) -> Result<()> {
-        self.client.request::<()>("forget", json!({"minion": minion})).await?;
-        self.fire("salt/key", json!({"result": true, "act": "delete", "id": minion})).await;
-        Ok(())
-    }
-
-    /// Cuts off connected minions whose keys have gone. The master does it at most once per interval.
-    pub async fn rotate(&self) -> Result<()> {
-        if !self.facts.rotates {
-            let risk = "the master has rotate_aes_key off, so a removed minion can run jobs until the master restarts";
-            self.events.once(Event::Warning, risk);
-            return Ok(());
-        }
-        self.rotation_asked.store(true, Ordering::Relaxed);
-        self.client.request("rotate", json!({})).await
-    }
-
-    /// Whether a rotation that this run asked for has yet to happen.
-    pub async fn rotation_pending(&self) -> bool {
-        self.rotation_asked.load(Ordering::Relaxed)
-            && self.client.request("rotation_pending", json!({})).await.unwrap_or(true)
-    }
-
-    /// An event that can't be fired is worth a warning, but not the undoing of a machine.
     pub async fn fire(&self, tag: &str, data: Value) {
-        if let Err(error) = self.client.request::<()>("fire", json!({"tag": tag, "data": data})).await {
-            self.events.warn(format!("the event {tag} was not fired: {error}"));
-        }
-    }
-
-    /// The value of an `sdb://` URI, or why it has none. `profiles` add to those in the master's config.
-    pub async fn sdb(&self, uri: &str, profiles: Map<String, Value>) -> Result<Result<Value, String>> {
-        self.client.request("sdb", json!({"uri": uri, "profiles": profiles})).await
+        join_all(self.links.iter().map(|link| link.fire(tag, data.clone()))).await;
     }
 
     pub fn watch(&self, minion: &MinionId) -> Watch {
-        Watch { minion: minion.clone(), news: self.client.watch(minion) }
+        let (sender, news) = mpsc::unbounded_channel();
+        self.links.iter().for_each(|link| link.client.watch(minion, sender.clone()));
+        Watch { minion: minion.clone(), news }
     }
 
     /// What the minion returns for `job`, a function and its arguments; `None` if it is silent for `limit`.
@@ -131,8 +128,13 @@ impl Master {
         Question::new(self, self.watch(minion), job, Duration::ZERO).next_answer(Instant::now() + limit).await
     }
 
-    /// Sends a job and returns its id. The answer comes to the minion's [`Watch`].
-    async fn publish(&self, minion: &str, job: &[&str]) -> Result<String> {
-        self.client.request("publish", json!({"minion": minion, "function": job[0], "arguments": job[1..]})).await
+    /// Sends a job through each master, since a minion may be with any of them. Returns its ids.
+    async fn publish(&self, minion: &str, job: &[&str]) -> Result<Vec<String>> {
+        let sent = join_all(self.links.iter().map(|link| link.publish(minion, job))).await;
+        if sent.iter().any(Result::is_ok) {
+            Ok(sent.into_iter().flatten().collect())
+        } else {
+            sent.into_iter().collect()
+        }
     }
 }

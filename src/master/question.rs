@@ -44,7 +44,7 @@ impl<'a> Question<'a> {
                 Ok(Some(News::Returned { .. })) => {}
                 Err(_) if Instant::now() >= until => return Ok(None),
                 Err(_) => {
-                    self.sent.push(self.master.publish(self.watch.minion.as_str(), &self.job).await?);
+                    self.sent.extend(self.master.publish(self.watch.minion.as_str(), &self.job).await?);
                     self.due = Instant::now() + self.interval;
                     self.interval = (self.interval * 2).min(Duration::from_secs(5));
                 }

@@ -17,10 +17,13 @@ macro_rules! serde_as_text {
     };
 }
 
+pub(crate) use serde_as_text;
+
 mod destination;
 mod id;
 mod instance;
 mod key;
+mod master_place;
 mod release;
 
 use std::fmt::{self, Display};
@@ -31,6 +34,7 @@ pub use destination::{Destination, HostKeyPin};
 pub use id::MinionId;
 pub use instance::{Attempt, Instance};
 pub use key::{Keys, PublicPem};
+pub use master_place::MasterPlace;
 pub use release::{Arch, Sha256Digest, Version};
 
 /// Shows a fieldless enum by the name that it has in JSON.
@@ -85,6 +89,10 @@ pub enum Outcome {
     Planned,
     Refused,
     Failed,
+}
+
+pub fn seconds_since_1970() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
 /// 128 random bits in hex, for names that must not collide or be guessed.

@@ -70,6 +70,11 @@ pub trait Provider: Send + Sync {
 
     async fn list(&self) -> Result<Vec<Instance>>;
 
+    /// The machines that `sync` follows.
+    async fn members(&self) -> Result<Vec<Instance>> {
+        self.list().await
+    }
+
     /// Checks all that can be checked without creating anything.
     async fn draft(&self, name: &str) -> Result<Draft>;
 

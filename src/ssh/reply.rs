@@ -19,6 +19,12 @@ pub fn split_answer(line: &str) -> Option<(&str, &str)> {
 }
 
 impl Reply {
+    pub fn of(output: &str) -> Self {
+        let mut reply = Self::default();
+        output.lines().for_each(|line| reply.push(line));
+        reply
+    }
+
     pub fn push(&mut self, line: &str) {
         match split_answer(line) {
             Some((key, value)) => self.answers.push((key.to_owned(), value.to_owned())),

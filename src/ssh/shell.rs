@@ -61,6 +61,15 @@ impl Call {
         self.0.push('\n');
         self
     }
+
+    pub fn and(mut self, later: Self) -> Self {
+        self.0.push_str(&later.0);
+        self
+    }
+
+    pub fn text(&self) -> &str {
+        &self.0
+    }
 }
 
 pub struct Output {

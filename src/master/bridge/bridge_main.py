@@ -14,6 +14,7 @@ import bridge_sdb
 from bridge_bus import Bus
 from bridge_keys import KeyRing
 from bridge_own_keys import OwnKeys
+from bridge_pillar import Pillars
 from bridge_store import open_store
 from bridge_wire import BridgeError, send
 
@@ -40,6 +41,7 @@ def start(config_dir: str) -> dict[str, Callable[..., Any]]:
         "rotation_pending": keys.rotation_pending,
         "fire": bus.fire,
         "publish": bus.publish,
+        "own_pillar": Pillars(options).own_pillar,
         "sdb": functools.partial(bridge_sdb.look_up, options),
     }
 

@@ -5,6 +5,7 @@ mod catalogue;
 mod create;
 mod dns;
 mod droplet;
+mod group;
 mod limiter;
 mod login;
 mod user_data;
@@ -105,6 +106,10 @@ impl Provider for DigitalOcean {
 
     async fn list(&self) -> Result<Vec<Instance>> {
         Ok(self.instances(self.droplets(&[]).await?))
+    }
+
+    async fn members(&self) -> Result<Vec<Instance>> {
+        Ok(self.instances(self.group().await?))
     }
 
     async fn draft(&self, name: &str) -> Result<Draft> {

@@ -211,6 +211,12 @@ impl std::fmt::Display for Ran {
 }
 
 impl Ran {
+    pub(super) fn of(command: &mut Command) -> Self {
+        let output = command.stdin(Stdio::null()).output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self { line: format!("{command:?}"), status: output.status.code(), stdout, stderr }
+    }
+
     pub fn reports(&self) -> Vec<Value> {
         self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }

@@ -1,6 +1,6 @@
 use std::process::Command;
 
-use super::{LAB, eventually, output, script, sh, unique};
+use super::{LAB, Ran, eventually, output, script, sh, unique};
 
 pub struct Host {
     pub name: String,
@@ -37,6 +37,10 @@ impl Host {
     #[track_caller]
     pub fn sh(&self, lines: &str) -> String {
         output(&mut self.command(lines))
+    }
+
+    pub fn run(&self, lines: &str) -> Ran {
+        Ran::of(&mut self.command(lines))
     }
 
     pub fn test(&self, lines: &str) -> bool {

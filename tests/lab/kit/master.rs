@@ -25,6 +25,24 @@ impl Master {
         Self::up(version, &[&[SIGNING], config].concat())
     }
 
+    pub fn cluster(version: &str) -> [Arc<Self>; 2] {
+        let (pair, shared) = ([(); 2].map(|()| Self::up(version, &[])), format!("{LAB}/tmp/{}", unique("cluster")));
+        for (own, peer) in [(&pair[0], &pair[1]), (&pair[1], &pair[0])] {
+            own.control("stop");
+            // Salt puts each folder beneath root_dir.
+            super::sh(&format!("mkdir -p {shared}/pki/peers {shared}/cache; ln -s {shared} {}", own.path("shared")));
+            let config = format!(
+                "id: {}\ncluster_id: lab\ncluster_peers: [{}]\ncluster_pki_dir: {shared}/pki\ncachedir: {}",
+                own.address,
+                peer.address,
+                own.path("shared/cache")
+            );
+            std::fs::write(own.path("etc/salt/master.d/lab.conf"), config).unwrap();
+        }
+        pair.iter().for_each(|master| master.control("start"));
+        pair
+    }
+
     /// For tests that leave a master's config and other minions alone.
     pub fn shared() -> Arc<Self> {
         static SHARED: LazyLock<Arc<Master>> = LazyLock::new(|| Master::signing(VERSION, &[]));

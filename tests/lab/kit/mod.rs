@@ -4,6 +4,7 @@ mod admin;
 mod host;
 mod master;
 pub mod ocean;
+mod service;
 pub mod vagrant;
 mod web;
 
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 pub use admin::{Admin, NO_MIRROR, Ran};
 pub use host::Host;
 pub use master::Master;
+pub use service::{Posted, Service, public_key};
 pub use web::{Proxy, Server};
 
 pub const LAB: &str = "/run/lab";

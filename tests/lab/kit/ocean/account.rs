@@ -95,6 +95,10 @@ impl Account {
                 )
             }
             ("POST", ["droplets"]) => self.create(body, self.boot),
+            ("GET", ["droplets", "autoscale"]) => page("autoscale_pools", vec![catalogue::pool()], query),
+            ("GET", ["droplets", "autoscale", catalogue::POOL, "members"]) => {
+                page("droplets", self.droplets.iter().filter_map(Droplet::as_member).collect(), query)
+            }
             (_, ["droplets", id]) => self.droplet(method, id.parse().unwrap()),
             ("GET", ["actions", id]) => {
                 let id: u64 = id.parse().unwrap();

@@ -43,3 +43,13 @@ pub fn keys() -> Vec<Value> {
         |id, name| json!({"id": id, "name": name, "fingerprint": format!("00:{id:02x}"), "public_key": format!("# {name}")}),
     )
 }
+
+pub const POOL: &str = "00000000-0000-4000-8000-000000000001";
+
+pub fn pool() -> Value {
+    json!({
+        "id": POOL, "name": "front", "config": {"target_number_instances": 2}, "status": "active",
+        "droplet_template": {"region": "ams3", "size": "s-1vcpu-1gb", "image": "debian-12-x64", "ssh_keys": ["1"]},
+        "created_at": "2026-01-01T00:00:00Z", "updated_at": "2026-01-01T00:00:00Z", "active_resources_count": 2,
+    })
+}

@@ -71,6 +71,17 @@ impl Droplet {
         self.host.clone()
     }
 
+    /// Those with the tag `pool` are in the account's one autoscale pool.
+    pub fn as_member(&self) -> Option<Value> {
+        (self.request["tags"] == json!(["pool"])).then(|| {
+            json!({
+                "droplet_id": self.id, "status": if self.host.get().is_some() { "active" } else { "provisioning" },
+                "health_status": "healthy", "current_utilization": {},
+                "created_at": "2026-01-01T00:00:00Z", "updated_at": "2026-01-01T00:00:00Z",
+            })
+        })
+    }
+
     pub fn to_json(&self) -> Value {
         let network = |kind, address: &str| json!({"ip_address": address, "netmask": "255.255.0.0", "gateway": "10.77.0.1", "type": kind});
         // Nothing is at the private address, so a client that takes the first one fails.

@@ -1,0 +1,158 @@
+//! The calls that install a minion, and what their answers mean. SSH and a join differ only in how these travel.
+
+use secrecy::ExposeSecret;
+
+use super::facts::{Facts, Init};
+use super::minion_config::MinionConfig;
+use crate::agent::{Agent, Payload};
+use crate::error::{Code, Error, Result};
+use crate::event::Events;
+use crate::keygen::KeyPair;
+use crate::model::{MinionId, PublicPem, Version};
+use crate::ssh::{Call, Reply};
+
+pub(super) const MINION: &str = "salt-minion";
+
+/// What `configure` writes. Whatever is left out stays as it is.
+pub struct Files<'a> {
+    pub id: &'a MinionId,
+    pub take_over: bool,
+    pub new_agent: bool,
+    pub key: Option<&'a NewKey>,
+    pub config: Option<&'a MinionConfig>,
+}
+
+pub enum NewKey {
+    Minted(KeyPair),
+    OnMachine {
+        bits: u16,
+    },
+    /// A machine that joins has made it already.
+    Waiting,
+}
+
+pub struct Diagnosis {
+    pub running: bool,
+    pub log: Vec<String>,
+}
+
+impl From<&Reply> for Diagnosis {
+    fn from(reply: &Reply) -> Self {
+        let log = reply.all("log").take(12).map(|line| line.chars().take(400).collect()).collect();
+        Self { running: reply.has("running"), log }
+    }
+}
+
+/// The key by which `begin_run` sees whether another run came between.
+pub(super) fn probed_key(facts: &Facts) -> &str {
+    facts.identity.public_key.as_ref().map_or("", PublicPem::as_str)
+}
+
+pub(super) fn receiving(agent: &Agent, payload: &Payload) -> [String; 4] {
+    [
+        payload.bytes.to_string(),
+        payload.sha256.to_string(),
+        payload.encoding.unpacker().into(),
+        agent.sha256.to_string(),
+    ]
+}
+
+/// Runs the agent once, and has it try the masters' ports.
+pub(super) fn trial(masters: &[(String, [u16; 2])]) -> Call {
+    let endpoints: Vec<String> =
+        masters.iter().flat_map(|(address, ports)| ports.map(|port| format!("{address} {port}"))).collect();
+    Call::new("try_agent", &Vec::from_iter(endpoints.iter().map(String::as_str)))
+}
+
+/// The version that the agent reports, if it can reach a master.
+pub fn judge_trial(reply: &Reply, masters: &[(String, [u16; 2])], events: &Events) -> Result<Option<Version>> {
+    let blocked: Vec<(&str, &str)> = reply.all("blocked").filter_map(|line| line.split_once(' ')).collect();
+    let described = blocked.iter().map(|(address, rest)| format!("{address} port {}", rest.replacen(' ', ": ", 1)));
+    let message = format!("the machine can't reach the master at {:.500}", described.collect::<Vec<_>>().join("; "));
+
+    let is_blocked = |(master, _): &(String, _)| blocked.iter().any(|(address, _)| address == master);
+    match masters {
+        [(_, [publish, reply]), ..] if masters.iter().all(is_blocked) => {
+            return Err(Error::new(Code::MasterUnreachable, message).hint(format!(
+                "open TCP ports {publish} and {reply} to it, or give another address with --set minion.master=ADDRESS"
+            )));
+        }
+        _ if !blocked.is_empty() => events.warn(message),
+        _ => {}
+    }
+    Ok(reply.get("version").and_then(|version| version.parse().ok()))
+}
+
+/// Stops any running minion, then puts the agent, the keys, the config and the service in place.
+pub(super) fn configure(files: &Files<'_>, facts: &Facts) -> Call {
+    let mut call = Call::new("suspend_service", &[MINION]);
+    if files.take_over {
+        call = call.then("take_over", &[]);
+    }
+    call = call.then("expect_minion_files", &[]).then("install_agent", &[]);
+    if !facts.packaged {
+        call = call.then("link_commands", &[MINION, "salt-call"]);
+    }
+    call = match files.key {
+        Some(NewKey::Minted(key)) => call.then("put_key", &[key.private.expose_secret(), key.public.as_str()]),
+        Some(NewKey::OnMachine { bits }) => call.then("mint_key", &[&bits.to_string()]),
+        Some(NewKey::Waiting) => call.then("put_waiting_key", &[]),
+        None => call,
+    };
+    if let Some(config) = files.config {
+        call = call.then("put_trust", &[config.anchor_file(), config.anchor.as_str()]);
+        call = call.then("put_config", &[files.id.as_str(), &config.drop_in]);
+        let applied = facts.identity.applied_grains.as_deref().filter(|_| !files.take_over);
+        if applied.unwrap_or_default() != config.grains {
+            call = call.then("put_grains", &[&config.grains]);
+        }
+    }
+    if files.new_agent || !facts.service.defined {
+        let installed = facts.installed.as_ref().filter(|_| !files.new_agent);
+        let folder = installed.and_then(|salt| salt.launcher.rsplit_once('/')).map(|(folder, _)| folder);
+        let folder = ["/usr/bin", "/usr/local/bin"].into_iter().find(|known| Some(*known) == folder);
+        call = call.then(
+            "define_service",
+            &[MINION, &service_text(facts.init, MINION, folder.unwrap_or(super::AGENT_FOLDER))],
+        );
+    }
+    call.then("check_config", &[])
+}
+
+pub fn judge_configuration(reply: &Reply, events: &Events) -> Result<()> {
+    for option in reply.all("shadowed").take(20) {
+        events.warn(format!("another file in /etc/salt/minion.d overrides minion.{option:.100}"));
+    }
+    if !reply.has("overruled") {
+        return Ok(());
+    }
+    let options = reply.all("overruled").collect::<Vec<_>>().join(", ");
+    Err(Error::new(Code::MachineTaken, format!("other config in /etc/salt on the machine sets {options}"))
+        .hint("remove that, or use --takeover to back up all of its config and start afresh"))
+}
+
+pub(super) fn start() -> Call {
+    Call::new("mark_log", &[]).then("launch_service", &[MINION])
+}
+
+/// The path goes into a job that another machine may run, so this one gets no say in it.
+pub fn nonce_path(reply: &Reply) -> Result<&str> {
+    let is_ours = |path: &&str| {
+        let (folder, name) = path.rsplit_once("/provision-nonce-").unwrap_or_default();
+        ["/run", "/var/run", "/etc"].contains(&folder)
+            && name.len() == 32
+            && name.chars().all(|c| c.is_ascii_hexdigit())
+    };
+    reply.get("path").filter(is_ours).ok_or_else(|| Error::new(Code::Machine, "could not leave a nonce"))
+}
+
+/// `folder` is one of the few that the probe looks in, so it needs no quoting.
+pub(super) fn service_text(init: Init, name: &str, folder: &str) -> String {
+    let template = match init {
+        Init::Systemd => include_str!("../../bootstrap/services/systemd.service"),
+        Init::OpenRc => include_str!("../../bootstrap/services/openrc.sh"),
+        Init::SysV => include_str!("../../bootstrap/services/sysv.sh"),
+        Init::None => "",
+    };
+    template.replace("@NAME@", name).replace("@FOLDER@", folder)
+}

@@ -1,0 +1,274 @@
+//! `provision token …` and `provision serve`
+
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU16;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use clap::{ArgGroup, Args, Subcommand};
+use ipnet::IpNet;
+use secrecy::ExposeSecret;
+use serde_json::json;
+
+use super::args::{CommonArgs, MachineArgs, some_time};
+use super::setup::{self, usage};
+use super::terminal::Terminal;
+use crate::config::{Entry, IdPattern, Overrides, Plan, Role};
+use crate::enrol::{Context, Options};
+use crate::error::{Code, Error, Result};
+use crate::join::{self, AuditLog, DEFAULT_PORT, Identity, Ledger, Scope, Terms};
+use crate::model::{Destination, random_token, seconds_since_1970};
+
+const MOST_USES: u16 = 10_000;
+/// The settings that mean something for a machine that calls us.
+const KEPT_KEYS: [&str; 6] = ["minion", "grains", "agent", "keysize", "answer_timeout", "enable_cloud_grains"];
+
+#[derive(Debug, Subcommand)]
+pub enum TokenCommand {
+    /// Print a shell line with which a machine joins
+    Create(CreateArgs),
+    /// Show the tokens that can still be used
+    List {
+        /// Also those that are spent, expired or revoked
+        #[arg(long)]
+        all: bool,
+    },
+    /// Make tokens useless; minions that have joined stay
+    Revoke {
+        /// As `token list` shows it
+        #[arg(value_name = "TOKEN_ID", required = true)]
+        ids: Vec<String>,
+    },
+}
+
+#[derive(Debug, Args)]
+#[command(group(ArgGroup::new("scope").required(true)))]
+pub struct CreateArgs {
+    /// The profile that the machine gets
+    #[arg(short, long)]
+    profile: String,
+    /// The one minion id that it gives
+    #[arg(long, value_name = "ID", group = "scope")]
+    name: Option<String>,
+    /// Or: a regular expression for the ids that machines may choose
+    #[arg(long, value_name = "REGEX", group = "scope")]
+    pattern: Option<IdPattern>,
+    /// With --pattern, how many machines may join
+    #[arg(long, value_name = "N", default_value = "1", conflicts_with = "name")]
+    uses: NonZeroU16,
+    /// How long it lasts
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = some_time)]
+    ttl: Duration,
+    /// Only for machines that come from this network; may be repeated
+    #[arg(long, value_name = "CIDR", value_parser = network)]
+    network: Vec<IpNet>,
+    /// Where machines reach `provision serve` [default: where it listens]
+    #[arg(long, value_name = "https://HOST[:PORT]", value_parser = service_url)]
+    url: Option<String>,
+    /// Salt to install [default: the master's version]
+    #[arg(long, value_name = "FILE|VERSION")]
+    agent: Option<String>,
+    /// Print cloud-init user-data instead
+    #[arg(long)]
+    cloud_init: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct ServeArgs {
+    #[arg(long, value_name = "ADDR:PORT", default_value_t = SocketAddr::from(([0; 4], DEFAULT_PORT)))]
+    /// Where to listen; [::]:PORT takes IPv6 too
+    listen: SocketAddr,
+    /// Salt to install, unless a token says [default: the master's version]
+    #[arg(long, value_name = "FILE|VERSION")]
+    agent: Option<String>,
+}
+
+fn network(text: &str) -> Result<IpNet, &'static str> {
+    text.parse().or(text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| "expected a network such as 10.0.0.0/16")
+}
+
+/// The pin is of our own key, so nothing but a plain TCP forward can stand between, and there is no path.
+fn service_url(text: &str) -> Result<String, &'static str> {
+    let address = text.strip_prefix("https://").and_then(|rest| rest.trim_end_matches('/').parse().ok());
+    match address {
+        Some(Destination { user: None, host, port }) if !host.contains('%') => Ok(url_of(&host, port.unwrap_or(443))),
+        _ => Err("expected https://HOST or https://HOST:PORT"),
+    }
+}
+
+fn url_of(host: &str, port: u16) -> String {
+    format!("https://{}", Destination { user: None, host: host.to_owned(), port: Some(port) })
+}
+
+pub async fn serve(args: &ServeArgs, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<()> {
+    let machine = MachineArgs { agent: args.agent.clone(), ..MachineArgs::default() };
+    join::serve(setup::context(common, &machine, Options::default(), terminal)?, args.listen).await
+}
+
+pub async fn run(command: &TokenCommand, common: &CommonArgs, context: &Context, terminal: &Terminal) -> Result<()> {
+    let ledger = Ledger::new(&context.store);
+    match command {
+        TokenCommand::Create(args) => create(args, common, context, terminal).await,
+        TokenCommand::List { all } => {
+            let shown = Vec::from_iter(ledger.list()?.into_iter().filter(|terms| *all || terms.state() == "open"));
+            if shown.is_empty() {
+                context.events.note(if *all {
+                    "there are no tokens"
+                } else {
+                    "no token can be used; --all shows the others"
+                });
+            }
+            show(&shown, terminal);
+            Ok(())
+        }
+        TokenCommand::Revoke { ids } => {
+            let mut revoked = Vec::new();
+            for id in ids {
+                // Somebody who holds only the token has its id too.
+                let id = id.trim_start_matches("pvt1_").split('.').next().unwrap_or_default();
+                ledger.revoke(id).await.map_err(|error| match error.code {
+                    Code::BadToken => {
+                        usage(format!("there is no token {id:.16}"), "`provision token list` shows their ids")
+                    }
+                    _ => error,
+                })?;
+                AuditLog::new(&context.store).write(&join::Entry::of("token_revoked", id))?;
+                revoked.push(ledger.get(id)?);
+            }
+            show(&revoked, terminal);
+            Ok(())
+        }
+    }
+}
+
+async fn create(args: &CreateArgs, common: &CommonArgs, context: &Context, terminal: &Terminal) -> Result<()> {
+    if args.uses.get() > MOST_USES {
+        return Err(usage("a token has at most 10,000 uses", "make several"));
+    }
+    let (scope, sample) = match &args.pattern {
+        Some(pattern) => (Scope::Pattern(pattern.clone()), "any".parse().expect("a valid id")),
+        None => setup::ids(args.name.as_slice()).map(|ids| (Scope::Name(ids[0].clone()), ids[0].clone()))?,
+    };
+    let (ledger, now) = (Ledger::new(&context.store), seconds_since_1970());
+    let mut terms = Terms {
+        id: random_token()[..16].to_owned(),
+        profile: args.profile.clone(),
+        scope,
+        uses: args.uses.get().into(),
+        networks: args.network.clone(),
+        url: String::new(),
+        set: kept_settings(args, common)?,
+        created: now,
+        expires: now + args.ttl.as_secs(),
+        revoked: false,
+        spent: Vec::new(),
+    };
+    let plan =
+        context.settings.resolve(&Entry::new(sample, Some(&args.profile)), &terms.overrides()?)?.into_outline()?;
+    check_plan(&plan, args.name.is_some(), context)?;
+    terms.url = args.url.clone().map_or_else(|| default_url(&ledger, &plan), Ok)?;
+
+    let identity = Identity::open(&context.store).await?;
+    AuditLog::new(&context.store)
+        .write(&join::Entry { message: Some(summary(&terms)), ..join::Entry::of("token_created", &terms.id) })?;
+    ledger.save(&terms)?;
+    let token = identity.sign(&terms.id);
+    let command = terms.command(&token, &identity.pin());
+    let user_data = format!("#cloud-config\nruncmd:\n  - {}\n", json!(command.expose_secret()));
+    if terminal.json {
+        let mut shown = as_json(&terms);
+        (shown["token"], shown["command"]) = (token.expose_secret().into(), command.expose_secret().into());
+        shown["user_data"] = user_data.into();
+        terminal.print_json(&shown);
+    } else {
+        context.events.note(format!("token {}: {}", terms.id, summary(&terms)));
+        context.events.note(format!("the machine runs this as root; `provision serve` must answer at {}", terms.url));
+        terminal.print_own(if args.cloud_init { &user_data } else { command.expose_secret() });
+    }
+    Ok(())
+}
+
+/// What the service is to lay over the profile. It runs elsewhere in the file system.
+fn kept_settings(args: &CreateArgs, common: &CommonArgs) -> Result<Vec<String>> {
+    let mut kept = Vec::new();
+    let agent = args.agent.iter().map(|agent| format!("{}={agent}", setup::agent_key(agent)));
+    for assignment in common.set.iter().cloned().chain(agent) {
+        Overrides::default().assign(&assignment)?;
+        let (key, value) = assignment.split_once('=').expect("just read");
+        if !KEPT_KEYS.contains(&key.split('.').next().unwrap_or_default()) {
+            return Err(usage(
+                format!("a token can't carry `{key}`"),
+                format!("it can carry {}", KEPT_KEYS.join(", ")),
+            ));
+        }
+        kept.push(if key == "agent.file" {
+            format!("{key}={}", setup::absolute(value.as_ref())?.display())
+        } else {
+            assignment
+        });
+    }
+    Ok(kept)
+}
+
+fn check_plan(plan: &Plan, is_named: bool, context: &Context) -> Result<()> {
+    if plan.role != Role::Minion || plan.private_key.is_some() {
+        let message = format!("profile `{}` makes no minion, or gives it a key", plan.profile);
+        return Err(Error::new(Code::Settings, message).hint("choose another: a machine that joins makes its own key"));
+    }
+    if plan.actions.any_at_enrolment() {
+        context
+            .events
+            .warn("a join carries out no first actions, such as file_map or start_action; minion.startup_states works");
+    }
+    if is_named { plan.check_id_pattern() } else { Ok(()) }
+}
+
+fn default_url(ledger: &Ledger, plan: &Plan) -> Result<String> {
+    let listens = ledger.service_address()?;
+    let own = listens.map(|address| address.ip()).filter(|address| !address.is_unspecified());
+    let host =
+        own.map(|address| address.to_string()).or_else(|| plan.minion.get("master")?.as_str().map(str::to_owned));
+    let host = host.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
+    let host: Destination = host.parse().map_err(|why: String| usage(why, "add --url https://HOST:PORT"))?;
+    Ok(url_of(&host.host, listens.map_or(DEFAULT_PORT, |address| address.port())))
+}
+
+fn scope(terms: &Terms) -> String {
+    match &terms.scope {
+        Scope::Name(id) => id.to_string(),
+        Scope::Pattern(pattern) => format!("/{pattern}/"),
+    }
+}
+
+fn time(seconds: u64) -> String {
+    humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs(seconds)).to_string()
+}
+
+fn summary(terms: &Terms) -> String {
+    let uses = if terms.uses == 1 { "one use".into() } else { format!("{} uses", terms.uses) };
+    format!("{uses} for {}, profile {}, until {}", scope(terms), terms.profile, time(terms.expires))
+}
+
+fn as_json(terms: &Terms) -> serde_json::Value {
+    let Terms { id, profile, scope, uses, networks, url, spent, .. } = terms;
+    let scope = json!(scope);
+    json!({
+        "token_id": id, "profile": profile, "name": scope["name"], "pattern": scope["pattern"], "state": terms.state(),
+        "uses": uses, "spent": spent, "networks": networks, "url": url, "created": time(terms.created), "expires": time(terms.expires),
+    })
+}
+
+fn show(tokens: &[Terms], terminal: &Terminal) {
+    if terminal.json {
+        tokens.iter().for_each(|terms| terminal.print_json(&as_json(terms)));
+    } else if !tokens.is_empty() {
+        let row = |it: &Terms| {
+            let used = format!("{}/{}", it.spent.len(), it.uses);
+            vec![it.id.clone(), it.state().into(), it.profile.clone(), scope(it), used, time(it.expires)]
+        };
+        terminal.print_table(
+            &["TOKEN", "STATE", "PROFILE", "FOR", "USED", "EXPIRES"],
+            &Vec::from_iter(tokens.iter().map(row)),
+        );
+    }
+}

@@ -1,0 +1,112 @@
+//! One running bridge, and what can be asked of its master.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::{Map, Value, json};
+
+use super::client::Client;
+use super::facts::Facts;
+use super::launch;
+use super::location::Location;
+use crate::error::Result;
+use crate::event::{Event, Events};
+use crate::model::{Keys, MinionId, PublicPem};
+use crate::ssh::Credentials;
+
+pub struct Link {
+    /// As records name it.
+    pub name: String,
+    pub facts: Facts,
+    /// Where we reached it, if it is on another machine.
+    host: Option<String>,
+    pub(super) client: Client,
+    events: Events,
+    rotation_asked: AtomicBool,
+}
+
+impl Link {
+    pub(super) async fn open(location: &Location, credentials: &Arc<Credentials>, events: &Events) -> Result<Self> {
+        let pipes = launch::launch(location, credentials, events).await?;
+        let host = pipes.host.clone();
+        let (client, facts) = Client::start(pipes, location, events).await?;
+        events.debug(format!("the master is Salt {}; its minions are {}", facts.version, facts.trust()));
+        let (name, events) = (location.to_string(), events.clone());
+        Ok(Self { name, facts, host, client, events, rotation_asked: AtomicBool::new(false) })
+    }
+
+    /// Where a minion can expect it, if that is known.
+    pub fn address(&self) -> Option<&str> {
+        self.facts.address().or(self.host.as_deref())
+    }
+
+    /// As the master has them: one that something else enrolled need not be a valid [`MinionId`].
+    pub async fn accepted_ids(&self) -> Result<Vec<String>> {
+        self.client.request("accepted_ids", json!({})).await
+    }
+
+    /// The public half of the signing key, which is made if there is none.
+    pub async fn provide_signing_key(&self) -> Result<PublicPem> {
+        self.client.request("provide_signing_key", json!({})).await
+    }
+
+    /// Writes a new key for the master's next start, and keeps the old one beside it.
+    pub async fn replace_own_key(&self) -> Result<PublicPem> {
+        self.client.request("replace_own_key", json!({})).await
+    }
+
+    pub async fn keys(&self, minion: &MinionId) -> Result<Keys> {
+        self.client.request("keys", json!({"minion": minion})).await
+    }
+
+    /// Sets all of an id's keys. Does nothing and says `false` if its accepted key is not among `if_accepted`.
+    pub async fn swap_keys(&self, minion: &MinionId, keys: &Keys, if_accepted: &[Option<&PublicPem>]) -> Result<bool> {
+        self.client.request("swap_keys", json!({"minion": minion, "keys": keys, "if_accepted": if_accepted})).await
+    }
+
+    /// Drops the session key and cached data of a key that has been removed, and announces the removal.
+    pub async fn forget(&self, minion: &MinionId) -> Result<()> {
+        self.client.request::<()>("forget", json!({"minion": minion})).await?;
+        self.fire("salt/key", json!({"result": true, "act": "delete", "id": minion})).await;
+        Ok(())
+    }
+
+    /// Cuts off connected minions whose keys have gone. The master does it at most once per interval.
+    pub async fn rotate(&self) -> Result<()> {
+        if !self.facts.rotates {
+            let risk = "the master has rotate_aes_key off, so a removed minion can run jobs until the master restarts";
+            self.events.once(Event::Warning, risk);
+            return Ok(());
+        }
+        self.rotation_asked.store(true, Ordering::Relaxed);
+        self.client.request("rotate", json!({})).await
+    }
+
+    /// Whether a rotation that this run asked for has yet to happen.
+    pub async fn rotation_pending(&self) -> bool {
+        self.rotation_asked.load(Ordering::Relaxed)
+            && self.client.request("rotation_pending", json!({})).await.unwrap_or(true)
+    }
+
+    /// An event that can't be fired is worth a warning, but not the undoing of a machine.
+    pub async fn fire(&self, tag: &str, data: Value) {
+        if let Err(error) = self.client.request::<()>("fire", json!({"tag": tag, "data": data})).await {
+            self.events.warn(format!("the event {tag} was not fired: {error}"));
+        }
+    }
+
+    /// The value of an `sdb://` URI, or why it has none. `profiles` add to those in the master's config.
+    pub async fn sdb(&self, uri: &str, profiles: Map<String, Value>) -> Result<Result<Value, String>> {
+        self.client.request("sdb", json!({"uri": uri, "profiles": profiles})).await
+    }
+
+    /// Where the pillar singles this id out, if it does.
+    pub async fn own_pillar(&self, minion: &MinionId) -> Result<Option<String>> {
+        self.client.request("own_pillar", json!({"minion": minion})).await
+    }
+
+    /// Sends a job and returns its id. The answer comes to whoever watches the minion.
+    pub(super) async fn publish(&self, minion: &str, job: &[&str]) -> Result<String> {
+        self.client.request("publish", json!({"minion": minion, "function": job[0], "arguments": job[1..]})).await
+    }
+}
