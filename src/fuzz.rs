@@ -97,8 +97,7 @@ fn ssh_config(text: &str) {
 }
 
 fn probe(text: &str) {
-    let mut reply = Reply::default();
-    text.lines().for_each(|line| reply.push(line));
+    let reply = Reply::of(text);
     assert!(reply.noise().count() <= 15);
     if let Ok(facts) = Facts::read(reply, None) {
         assert!(facts.check_room_for_agent(0).is_ok() || facts.check_room_for_agent(1 << 40).is_err());

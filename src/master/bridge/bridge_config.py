@@ -18,6 +18,10 @@ def load(config_dir: str) -> Options:
 
     path = os.path.join(config_dir, "master")
     # Salt passes over a file that it can't read, and would give us another master's defaults.
+    try:
+        os.stat(config_dir)
+    except FileNotFoundError:
+        raise BridgeError("no_master") from None
     with contextlib.suppress(FileNotFoundError):
         open(path).close()
     with contextlib.suppress(FileNotFoundError):

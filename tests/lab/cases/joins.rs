@@ -163,7 +163,7 @@ lab_tests! {
         // The good request is answered while the rude ones are still connected, so it has not waited for them.
         let mut silent = Vec::from_iter((0..300).map(|_| TcpStream::connect(&service.address).unwrap()));
         let mut dribble = std::process::Command::new("curl");
-        dribble.args(["-sk", "-w", "%{http_code}", "-XPOST", "-T.", "--oauth2-bearer", &shared.text]);
+        dribble.args(["-sk", "--stderr", "/dev/null", "-w", "%{http_code}", "-XPOST", "-T.", "--oauth2-bearer", &shared.text]);
         let mut dribble = dribble.arg(format!("https://{}/v1/claim", service.address)).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut body = dribble.stdin.take().unwrap();
         body.write_all(b"@provision").unwrap();

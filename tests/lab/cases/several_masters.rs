@@ -11,7 +11,8 @@ lab_tests! {
             admin.sh(&format!("mkdir -p {0}; cp master_sign.* {0}", host.path("/etc/salt/pki/master")));
         }
         admin.run(&format!("master install {} {} --set master_config.worker_threads=3", first.name, second.name)).is("enrolled");
-        let (id, both) = (&minion.name, format!("--master ssh://admin@{} --master ssh://admin@{}", first.address, second.address));
+        let (id, both) = (&minion.name, format!("-c /etc/salt --master ssh://admin@{} --master ssh://admin@{}", first.address, second.address));
+        admin.run(&format!("-p saltify {id} --master ssh://admin@{}/etc/slat", first.address)).fails(1, "no_master");
         admin.run(&format!("-p saltify {id} {both}")).is("enrolled");
         admin.run(&format!("status {both}")).exits(0).says(id);
 
@@ -67,17 +68,19 @@ lab_tests! {
     }
 
     fn a_cluster_shares_the_key_that_one_of_its_masters_is_given() {
-        for version in [VERSIONS[1], VERSIONS[2]] {
-            let [first, second] = Master::cluster(version);
-            let scene = Scene::new(first.clone(), Host::ready(""));
-            let id = scene.id();
-            let ran = scene.enrol(&format!("--set minion.master={} --set answer_timeout=40s", second.address));
-            eprintln!("{version} {ran}");
-            eprintln!("{:?} {:?}", first.answers(id), second.answers(id));
-            eprintln!("{}", scene.run("-d -y --set remove_config_on_destroy=false"));
-            std::thread::sleep(std::time::Duration::from_secs(75));
-            eprintln!("{}", sh(&format!("tail -n 30 {} {}; find {}/tmp/cluster* -name '.dfn' -o -path '*pki*' -type f", first.path("console"), second.path("console"), LAB)));
-            eprintln!("{}", scene.host.sh("tail /var/log/salt/minion || :"));
-        }
+        let [first, second] = Master::cluster(&std::env::var("LAB_CLUSTER_VERSION").unwrap_or(VERSION.into()));
+        let scene = Scene::new(first.clone(), Host::ready(""));
+        let id = scene.id();
+        scene.enrol(&format!("--set minion.master={}", second.address)).is("enrolled");
+        second.hears(id);
+        scene.run("-d -y --set remove_config_on_destroy=false").is("destroyed");
+        let obeys = || {
+            scene.host.sh("rm -f /run/obeyed");
+            second.command(&["salt", "--async", "-G", "kernel:Linux", "file.touch", "/run/obeyed"]).output().unwrap();
+            std::thread::sleep(std::time::Duration::from_secs(3));
+            scene.host.test("test -e /run/obeyed")
+        };
+        let pending = first.path(&format!("shared/pki/minions_pre/{id}"));
+        eventually("it is cut off, and asks to be let in", || !obeys() && std::fs::exists(&pending).unwrap());
     }
 }

@@ -32,7 +32,7 @@ impl Master {
             // Salt puts each folder beneath root_dir.
             super::sh(&format!("mkdir -p {shared}/pki/peers {shared}/cache; ln -s {shared} {}", own.path("shared")));
             let config = format!(
-                "id: {}\ncluster_id: lab\ncluster_peers: [{}]\ncluster_pki_dir: {shared}/pki\ncachedir: {}",
+                "id: {}\nloop_interval: 2\ncluster_id: lab\ncluster_peers: [{}]\ncluster_pki_dir: {shared}/pki\ncachedir: {}",
                 own.address,
                 peer.address,
                 own.path("shared/cache")

@@ -42,8 +42,10 @@ impl Spec {
                     .zip(path.split('/'))
                     .all(|(wanted, part)| wanted == part || wanted.starts_with('{'))
         };
-        let mut paths = self.root["paths"].as_object().unwrap().iter().filter(|(template, _)| fits(template));
-        paths.find_map(|(_, item)| item.get(method.to_lowercase())).ok_or("no such operation".into())
+        let mut paths =
+            Vec::from_iter(self.root["paths"].as_object().unwrap().iter().filter(|(template, _)| fits(template)));
+        paths.sort_by_key(|(template, _)| template.matches('{').count());
+        paths.into_iter().find_map(|(_, item)| item.get(method.to_lowercase())).ok_or("no such operation".into())
     }
 
     fn check_body(&self, holder: &Value, body: &Value) -> Result<(), String> {
