@@ -37,6 +37,7 @@ next() { say next "$1"; }
 introduce() {
   settle_abandoned_run
   probe
+  say run "$RUN"
   say name "$1"
   say host_name "$(uname -n)"
   next offer

@@ -96,19 +96,25 @@ impl Lock {
     }
 }
 
-/// Waits for the lock, calling `waiting` first if another process has it.
-pub async fn lock(path: &Path, waiting: impl FnOnce()) -> Result<Lock> {
+/// `None` if another has it.
+pub fn try_lock(path: &Path) -> Result<Option<Lock>> {
     make_folder(parent(path))?;
     let file = at(path, "open", File::options().create(true).read(true).append(true).open(path))?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(Lock { file })),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => at(path, "lock", Err(error)),
+    }
+}
+
+/// Waits for the lock, calling `waiting` first if another process has it.
+pub async fn lock(path: &Path, waiting: impl FnOnce()) -> Result<Lock> {
     let mut waiting = Some(waiting);
     loop {
-        match file.try_lock() {
-            Ok(()) => return Ok(Lock { file }),
-            Err(TryLockError::Error(error)) => return at(path, "lock", Err(error)),
-            Err(TryLockError::WouldBlock) => {
-                waiting.take().into_iter().for_each(|announce| announce());
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
+        if let Some(lock) = try_lock(path)? {
+            return Ok(lock);
         }
+        waiting.take().into_iter().for_each(|announce| announce());
+        tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }

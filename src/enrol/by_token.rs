@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use super::context::Context;
 use super::goal::Goal;
@@ -70,6 +71,7 @@ enum Standing {
     Enrolled,
 }
 
+/// `None` if another request or run has the id. Waiting for it would let one caller hold up all.
 pub async fn advance(
     context: &Context,
     plan: &Plan,
@@ -77,7 +79,7 @@ pub async fn advance(
     request: Request,
     said: &Reply,
     from: Option<IpAddr>,
-) -> Result<Progress> {
+) -> Result<Option<Progress>> {
     plan.check_id_pattern()?;
     let facts = Facts::read(said.clone(), Some(voucher.host().to_owned()))?;
     let key = match said.text("minted") {
@@ -90,19 +92,26 @@ pub async fn advance(
     let mut run = Run::new(context, plan);
     run.journal.record.token = Some(voucher.id().to_owned());
     run.report.host = from.map(|address| address.to_string());
-    run.claim_id().await?;
+    run.journal.record.join_run = said.get("run").map(|name| hex::encode(Sha256::digest(name)));
+    if !run.try_claim_id()? {
+        return Ok(None);
+    }
     let mut join = Join { run, voucher, said, facts, key };
 
     let (orders, decision) = match (request, join.standing().await?) {
         (Request::Offer, Standing::Enrolled) => (join::prove_again(), None),
         (Request::Offer, _) => (join.offer().await?, Some("offered")),
         (Request::Claim, standing @ (Standing::Stranger | Standing::Claimed)) => {
-            (join.claim(standing == Standing::Claimed).await?, Some("admitted"))
+            (join.claim(standing == Standing::Claimed).await?, None)
         }
         (Request::Start, Standing::Claimed) => (join.start()?, None),
         (Request::Proof, Standing::Claimed) => join.prove().await?,
         (Request::Proof, Standing::Enrolled) => (join.prove_again().await?, Some("unchanged")),
         (Request::Abandon, Standing::Claimed) => (join.run.withdraw().await.map(|()| ":".into())?, Some("abandoned")),
+        // It never heard that it had proved itself, and is undoing its side.
+        (Request::Abandon, Standing::Enrolled) if join.is_the_recorded_run() => {
+            (join.leave().await?, Some("abandoned"))
+        }
         (Request::Abandon, _) => (":".into(), None),
         _ => {
             return Err(Error::new(
@@ -112,7 +121,7 @@ pub async fn advance(
             .hint("ask for a new token"));
         }
     };
-    Ok(Progress { orders, decision, key: join.key })
+    Ok(Some(Progress { orders, decision, key: join.key }))
 }
 
 /// The journal of the id's join, if that `is_due`, going by its token and deadline.
@@ -129,8 +138,7 @@ pub async fn reap(context: &Context, id: &MinionId, is_due: impl Fn(&str, u64) -
     let resolved = context.resolve_record(&journal.record, None, &context.overrides);
     let plan = context.plan_to_settle(&journal.record, resolved.map(|resolved| resolved.for_removal())).await?;
     let mut run = Run::new(context, &plan);
-    run.claim_id().await?;
-    let Some(journal) = due()? else { return Ok(false) };
+    let Some(journal) = (if run.try_claim_id()? { due()? } else { None }) else { return Ok(false) };
     run.journal = journal;
     run.withdraw().await.map(|()| !run.journal.proved)
 }
@@ -151,6 +159,16 @@ impl Join<'_> {
         let is_enrolled = self.run.recorded.as_ref().is_some_and(is_this_join)
             && context.master().await?.keys(&plan.id).await?.accepted == self.key;
         Ok(if is_enrolled { Standing::Enrolled } else { Standing::Stranger })
+    }
+
+    fn is_the_recorded_run(&self) -> bool {
+        let own = &self.run.journal.record.join_run;
+        own.is_some() && self.run.recorded.as_ref().is_some_and(|record| record.join_run == *own)
+    }
+
+    async fn leave(&mut self) -> Result<String> {
+        self.run.revoke(self.key.as_slice()).await?.into_iter().next().map_or(Ok(()), Err)?;
+        self.run.context.store.remove_record(&self.run.plan.id).map(|()| ":".into())
     }
 
     /// Every refusal that needs no key.
@@ -215,6 +233,8 @@ impl Join<'_> {
             self.run.journal.deadline = Some(seconds_since_1970() + TIME_TO_CONFIGURE + plan.answer_timeout.as_secs());
             // The machine has the private key, so it can sign in as soon as the public one is accepted.
             self.run.will(Step::Start)?;
+        } else if context.master().await?.keys(&plan.id).await?.rejected.is_some() {
+            return Err(standing::id_taken("the admin has rejected this key").hint("ask the admin"));
         }
         if let Err(error) = self.voucher.spend(&plan.id, &key, resuming).await {
             return if resuming { Err(error) } else { context.store.remove_journal(&plan.id).and(Err(error)) };

@@ -39,6 +39,8 @@ impl Run<'_> {
 
     pub async fn take_back_key(&self, before: &Keys, ours: &PublicPem, at: Option<&str>) -> Result<()> {
         let (link, id) = (self.context.master().await?.link(at)?, &self.plan.id);
+        // The admin may have rejected the key meanwhile.
+        let before = &Keys { rejected: before.rejected.clone().or(link.keys(id).await?.rejected), ..before.clone() };
         let restored = link.swap_keys(id, before, &[Some(ours), before.accepted.as_ref()]).await?;
         let may_have_signed_in = self.journal.steps.contains(&Step::Start);
         if restored && may_have_signed_in && before.accepted.as_ref() != Some(ours) {

@@ -64,6 +64,7 @@ pub async fn enrol(context: &Context, plan: &Plan, goal: Goal) -> Report {
 async fn stages(run: &mut Run<'_>, goal: Goal) -> Result<Outcome> {
     run.plan.check_id_pattern()?;
     run.claim_id().await?;
+    run.check_not_joining()?;
     run.settle_earlier_run().await?;
     let Some(target) = run.acquire(goal).await? else { return Ok(Outcome::Planned) };
     run.connect(&target).await?;

@@ -55,6 +55,7 @@ impl<'a> Run<'a> {
             listing: plan.listing.clone(),
             synced: plan.member.is_some(),
             token: None,
+            join_run: None,
         };
         Self {
             context,
@@ -75,7 +76,16 @@ impl<'a> Run<'a> {
     }
 
     pub async fn claim_id(&mut self) -> Result<()> {
-        self.lock = Some(self.context.store.lock(&self.plan.id, &self.events).await?);
+        self.hold(self.context.store.lock(&self.plan.id, &self.events).await?)
+    }
+
+    /// `false` if another run has it.
+    pub fn try_claim_id(&mut self) -> Result<bool> {
+        self.context.store.try_lock(&self.plan.id)?.map_or(Ok(false), |lock| self.hold(lock).map(|()| true))
+    }
+
+    fn hold(&mut self, lock: Lock) -> Result<()> {
+        self.lock = Some(lock);
         self.recorded = self.context.store.record(&self.plan.id)?;
         let change = self.context.store.master_change()?.filter(|_| !self.context.options.changes_master);
         if change.is_some_and(|change| self.context.masters.cover(&change.master)) {

@@ -10,7 +10,7 @@ use crate::bootstrap::{Machine, Settlement};
 use crate::config::Plan;
 use crate::error::{Code, Error, Result};
 use crate::journal::{Record, Step};
-use crate::model::{Attempt, Destination, Keys, Outcome, Stage, seconds_since_1970};
+use crate::model::{Attempt, Destination, Keys, Outcome, Stage};
 use crate::ssh::{Connection, Target};
 
 /// What an undo could not do.
@@ -34,7 +34,7 @@ pub async fn recover(context: &Context, plan: &Plan) -> Report {
     let work = async {
         run.claim_id().await?;
         let Some(journal) = context.store.journal(&plan.id)? else { return Ok(Outcome::Unchanged) };
-        if journal.deadline.is_some_and(|deadline| deadline > seconds_since_1970()) {
+        if journal.is_joining() {
             run.events.note("it is joining by token, and still has time");
             return Ok(Outcome::Unchanged);
         }
@@ -52,6 +52,16 @@ pub async fn recover(context: &Context, plan: &Plan) -> Report {
 }
 
 impl Run<'_> {
+    pub fn check_not_joining(&self) -> Result<()> {
+        match self.context.store.journal(&self.plan.id)? {
+            Some(journal) if journal.is_joining() && !self.context.options.replace => {
+                Err(Error::new(Code::Busy, "a machine is joining by token with this id")
+                    .hint("try again in two minutes"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub async fn settle_earlier_run(&mut self) -> Result<()> {
         let Some(journal) = self.context.store.journal(&self.plan.id)? else { return Ok(()) };
         if self.context.options.dry_run && matches!(journal.steps[..], [Step::Uninstall { .. }]) {
@@ -192,6 +202,8 @@ impl Run<'_> {
                 Step::Start => remains.machine = self.on_machine(Settlement::Halt).await.err(),
                 Step::Preseed { before, ours, at } => {
                     let taken_back = self.take_back_key(before, ours, at.as_deref()).await;
+                    // While another master is down, each new try must not make this one change its session key.
+                    self.journal.steps.retain(|due| taken_back.is_err() || due != step);
                     remains
                         .elsewhere
                         .extend(taken_back.err().map(|error| left("the new key, accepted on the master", error)));

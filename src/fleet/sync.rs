@@ -60,16 +60,14 @@ impl Follower {
 
     /// An error is about the pass as a whole; each machine's own goes to `finished`.
     pub async fn pass(&mut self, context: &Arc<Context>, mut finished: impl FnMut(Report)) -> Result<()> {
+        self.recover(context, &mut finished).await?;
         let survey = context.cancel.run_until_cancelled(self.survey(context)).await;
         let (members, mut gone, accepted) = survey.ok_or_else(|| Error::new(Code::Interrupted, "interrupted"))??;
 
         let held_back = self.hold_back(&members, &mut gone);
         let mut removals = Vec::new();
         for record in gone {
-            let resolved = context.resolve_record(&record, None, &context.overrides);
-            let mut plan = context.plan_to_settle(&record, resolved.map(|resolved| resolved.for_removal())).await?;
-            (plan.actions.remove_config_on_destroy, plan.actions.shutdown_on_destroy) = (false, false);
-            removals.push(Plan { member: record.instance, ..plan });
+            removals.push(plan_of(context, &record).await?);
         }
         // Removals come first, since a new machine may have the name of one that has gone.
         work::run(context, Task::Remove, Rollout::of(removals, self.at_once), &mut finished).await;
@@ -84,6 +82,19 @@ impl Follower {
         held_back.map_or(Ok(()), Err)
     }
 
+    /// A pass that was killed may have left a key for a machine that has gone since.
+    async fn recover(&self, context: &Arc<Context>, finished: impl FnMut(Report)) -> Result<()> {
+        let mut plans = Vec::new();
+        for id in context.store.unsettled_ids()? {
+            let record = context.store.journal(&id)?.map(|journal| journal.record);
+            if let Some(record) = record.filter(|record| record.synced && record.profile == self.profile) {
+                plans.push(plan_of(context, &record).await?);
+            }
+        }
+        work::run(context, Task::Recover, Rollout::of(plans, self.at_once), finished).await;
+        Ok(())
+    }
+
     async fn plan(&self, context: &Context, id: MinionId) -> Result<Plan> {
         context.plan(context.settings.resolve(&Entry::new(id, Some(&self.profile)), &context.overrides)?).await
     }
@@ -94,17 +105,29 @@ impl Follower {
         let provider = context.providers.open(&group, &context.credentials.secrets, &context.events).await?;
         // Read before the listing, so that a machine that is enrolled meanwhile is not missing from it.
         let mut ours = context.own_records()?;
-        ours.retain(|record| record.synced && record.profile == self.profile && record.provider == group.provider);
+        ours.retain(|record| record.profile == self.profile && record.provider == group.provider);
         let listed = provider.members().await?;
-        ours.retain(|record| record.instance.as_ref().is_some_and(|own| listed.iter().all(|other| other.id != own.id)));
-        let gone = stream::iter(ours).map(|record| if_gone(context, &*provider, record)).buffered(8);
-        let gone = gone.filter_map(std::future::ready).collect().await;
-
-        let master = context.master().await?;
-        let mut accepted = HashSet::from_iter(master.first().accepted_ids().await?);
-        for link in &master.links[1..] {
-            accepted = &accepted & &HashSet::from_iter(link.accepted_ids().await?);
+        for Record { id, .. } in ours.iter().filter(|it| self.revoke_only && it.token.is_some() && !it.synced) {
+            if listed.iter().all(|instance| instance.name != id.as_str()) {
+                let doubt = format!(
+                    "{id} joined by token, and was never seen in the group; if it has gone, `provision -d {id}` revokes it"
+                );
+                context.events.once(Event::Warning, doubt);
+            }
         }
+        let is_unlisted = |own: &Instance| listed.iter().all(|other| other.id != own.id);
+        ours.retain(|record| record.synced && record.instance.as_ref().is_some_and(is_unlisted));
+        let gone = stream::iter(ours).map(|record| if_gone(context, &*provider, record)).buffered(8);
+        let mut gone: Vec<Record> = gone.filter_map(std::future::ready).collect().await;
+
+        let (master, mut each) = (context.master().await?, Vec::new());
+        for link in &master.links {
+            each.push(HashSet::<String>::from_iter(link.accepted_ids().await?));
+        }
+        // Those that only wait for a master that is down must not fill the cap.
+        gone.retain(|record| master.missed.is_empty() || each.iter().any(|ids| ids.contains(record.id.as_str())));
+        master.missed.iter().for_each(|error| context.events.warn(&error.message));
+        let accepted = each.into_iter().reduce(|all, more| &all & &more).unwrap_or_default();
         Ok((members(context, &group, listed), gone, accepted))
     }
 
@@ -128,9 +151,9 @@ impl Follower {
         for (id, instance) in members {
             let record = context.store.record(id)?.filter(|record| record.minion.is_some());
             let is_this_machine = |record: &Record| record.instance.as_ref().is_none_or(|own| own.id == instance.id);
-            if self.revoke_only {
-                self.track(context, id, instance).await?;
-            } else if self.setbacks.is_due(instance)
+            self.track(context, id, instance)?;
+            if !self.revoke_only
+                && self.setbacks.is_due(instance)
                 && !(accepted.contains(id.as_str()) && record.as_ref().is_some_and(is_this_machine))
             {
                 let plan = self.plan(context, id.clone()).await?;
@@ -141,29 +164,42 @@ impl Follower {
         Ok(plans)
     }
 
-    /// Ties a minion that joined by token to the member of its name, so that it is revoked when that goes.
-    async fn track(&self, context: &Context, id: &MinionId, instance: &Instance) -> Result<()> {
-        let untied = || {
-            let is_untied =
-                |record: &Record| record.token.is_some() && record.instance.is_none() && record.profile == self.profile;
-            Ok::<_, Error>(context.store.record(id)?.filter(is_untied))
+    /// Ties a minion that joined by token to the member of its name, and keeps the provider's notes of ours current.
+    fn track(&self, context: &Context, id: &MinionId, instance: &Instance) -> Result<()> {
+        let is_due = |record: &Record| match &record.instance {
+            _ if record.profile != self.profile || record.created || context.options.dry_run => false,
+            Some(own) => record.synced && own.id == instance.id && own != instance,
+            None => self.revoke_only && record.token.is_some(),
         };
-        if untied()?.is_none() || context.options.dry_run {
-            return Ok(());
+        if context.store.record(id)?.is_some_and(|record| is_due(&record))
+            && let Some(_lock) = context.store.try_lock(id)?
+            && let Some(record) = context.store.record(id)?.filter(is_due)
+        {
+            if !record.synced {
+                context
+                    .events
+                    .about(id)
+                    .note(format!("it is the machine {}, and will be revoked when that has gone", instance.id));
+            }
+            context.store.save_record(&Record { instance: Some(instance.clone()), synced: true, ..record })?;
         }
-        let events = context.events.about(id);
-        let _lock = context.store.lock(id, &events).await?;
-        let Some(record) = untied()? else { return Ok(()) };
-        events.note(format!("it is the machine {}, and will be revoked when that has gone", instance.id));
-        context.store.save_record(&Record { instance: Some(instance.clone()), synced: true, ..record })
+        Ok(())
     }
+}
+
+/// Its machine has gone, so there is nothing to visit.
+async fn plan_of(context: &Context, record: &Record) -> Result<Plan> {
+    let resolved = context.resolve_record(record, None, &context.overrides);
+    let mut plan = context.plan_to_settle(record, resolved.map(|resolved| resolved.for_removal())).await?;
+    (plan.actions.remove_config_on_destroy, plan.actions.shutdown_on_destroy) = (false, false);
+    Ok(Plan { member: record.instance.clone(), ..plan })
 }
 
 /// Being left out of a listing proves nothing: the provider must say that this very machine does not exist.
 async fn if_gone(context: &Context, provider: &dyn Provider, record: Record) -> Option<Record> {
-    let asked = tokio::time::timeout(Duration::from_secs(60), provider.reach(record.instance.as_ref()?)).await;
+    let asked = tokio::time::timeout(Duration::from_secs(60), provider.has_gone(record.instance.as_ref()?)).await;
     let doubt = match asked {
-        Ok(Ok(None)) => return Some(record),
+        Ok(Ok(true)) => return Some(record),
         Ok(Err(error)) => error.message,
         _ => "its machine still exists".into(),
     };

@@ -23,6 +23,7 @@ const SHORTEST_LIFETIME: Duration = Duration::from_secs(3);
 const CLAIMS_AT_ONCE: usize = 4;
 /// Lets a machine that is still asking hear why it failed.
 const GRACE_SECONDS: u64 = 8;
+const SECONDS_AFTER_RESTART: u64 = 90;
 /// What a machine may be told in full. Any other error is about our side, and goes to the log alone.
 #[rustfmt::skip]
 const ITS_OWN_BUSINESS: [Code; 13] = [
@@ -40,7 +41,8 @@ pub struct Desk {
 }
 
 struct Presented<'a> {
-    ledger: &'a Ledger,
+    desk: &'a Desk,
+    entry: &'a Entry,
     terms: &'a Terms,
     host: String,
 }
@@ -60,11 +62,16 @@ impl Voucher for Presented<'_> {
     }
 
     fn check_usable(&self) -> Result<()> {
-        self.ledger.get(&self.terms.id)?.check_usable()
+        self.desk.ledger.get(&self.terms.id)?.check_usable()
     }
 
     async fn spend(&self, id: &MinionId, key: &PublicPem, resuming: bool) -> Result<()> {
-        self.ledger.spend(&self.terms.id, Use { id: id.clone(), fingerprint: key.fingerprint() }, resuming).await
+        self.desk
+            .ledger
+            .spend(&self.terms.id, Use { id: id.clone(), fingerprint: key.fingerprint() }, resuming)
+            .await?;
+        // Before the key is accepted, so that nobody gets in unlogged.
+        self.desk.log(&Entry { decision: "admitted", fingerprint: Some(key.fingerprint()), ..self.entry.clone() })
     }
 }
 
@@ -112,9 +119,18 @@ impl Desk {
         self.current.lock().expect("no holder panics").take_if(|(made, _)| made.elapsed() >= age);
     }
 
-    /// The machine's next orders. `entry` gains what becomes known of it.
-    pub async fn decide(&self, terms: &Terms, request: Request, said: &Reply, entry: &mut Entry) -> Result<String> {
+    /// The machine's next orders, or `None` if it must ask again. `entry` gains what becomes known of it.
+    pub async fn decide(
+        &self,
+        terms: &Terms,
+        request: Request,
+        said: &Reply,
+        entry: &mut Entry,
+    ) -> Result<Option<String>> {
         let id = entry.id.insert(terms.id_for(said.get("name"), said.get("host_name"))?).clone();
+        if terms.spent.iter().all(|taken| taken.id != id) {
+            terms.check_usable()?;
+        }
         let _turn = if request == Request::Claim { Some(self.claims.acquire().await) } else { None };
         let (context, is_fresh) = self.context()?;
         let advanced = async {
@@ -126,19 +142,17 @@ impl Desk {
             let host = reqwest::Url::parse(&terms.url)
                 .ok()
                 .and_then(|url| Some(url.host_str()?.trim_matches(['[', ']']).to_owned()));
-            let voucher = Presented { ledger: &self.ledger, terms, host: host.unwrap_or_default() };
+            let voucher = Presented { desk: self, entry, terms, host: host.unwrap_or_default() };
             enrol::advance(&context, &plan, &voucher, request, said, entry.from).await
         };
         match advanced.await {
-            Ok(Progress { orders, decision: None, .. }) => Ok(orders),
-            Ok(Progress { orders, decision: Some(decision), key }) => {
+            Ok(Some(Progress { orders, decision: Some(decision), key })) => {
                 let fingerprint = key.filter(|_| request != Request::Offer).map(|key| key.fingerprint());
-                match self.log(&Entry { decision, fingerprint, ..entry.clone() }) {
-                    // Nobody gets in unlogged. Once a minion has proved itself, it is too late to refuse.
-                    Err(error) if request != Request::Proof => Err(error),
-                    _ => Ok(orders),
-                }
+                // The log's failure has been reported, and what is done can't be refused any more.
+                let _ = self.log(&Entry { decision, fingerprint, ..entry.clone() });
+                Ok(Some(orders))
             }
+            Ok(progress) => Ok(progress.map(|progress| progress.orders)),
             Err(error) if is_its_own_business(&error) => Err(error),
             Err(error) => {
                 self.drop_context_older_than(SHORTEST_LIFETIME);
@@ -151,6 +165,20 @@ impl Desk {
                 })
             }
         }
+    }
+
+    /// The time for which we were away is not the machines' fault.
+    pub fn extend_deadlines(&self) -> Result<()> {
+        let store = &self.base.store;
+        for id in store.unsettled_ids()? {
+            if let Some(_lock) = store.try_lock(&id)?
+                && let Some(mut journal) = store.journal(&id)?.filter(|journal| journal.deadline.is_some())
+            {
+                journal.deadline = journal.deadline.max(Some(seconds_since_1970() + SECONDS_AFTER_RESTART));
+                store.save_journal(&journal)?;
+            }
+        }
+        Ok(())
     }
 
     pub async fn reap(&self) -> Result<()> {

@@ -19,6 +19,7 @@ pub struct Limits {
     requests: DefaultKeyedRateLimiter<IpAddr>,
     refusals: DefaultKeyedRateLimiter<IpAddr>,
     all_refusals: DefaultDirectRateLimiter,
+    token_refusals: DefaultKeyedRateLimiter<String>,
     open: Mutex<HashMap<IpAddr, usize>>,
 }
 
@@ -44,6 +45,7 @@ impl Default for Limits {
             requests: RateLimiter::keyed(quota(6000, 5000)),
             refusals: RateLimiter::keyed(quota(20, 100)),
             all_refusals: RateLimiter::direct(quota(300, 1000)),
+            token_refusals: RateLimiter::keyed(quota(60, 1000)),
             open: Mutex::default(),
         }
     }
@@ -61,14 +63,18 @@ impl Limits {
         })
     }
 
-    /// Whether one more refusal may be explained and logged. Good tokens from the same source are not affected.
-    pub fn allow_refusal(&self, from: IpAddr) -> bool {
-        self.refusals.check_key(&source(from)).is_ok() && self.all_refusals.check().is_ok()
+    /// Whether one more refusal may be explained and logged. Strangers can't use up the share of a real token.
+    pub fn allow_refusal(&self, from: IpAddr, token: Option<&String>) -> bool {
+        match token {
+            Some(token) => self.token_refusals.check_key(token).is_ok(),
+            None => self.refusals.check_key(&source(from)).is_ok() && self.all_refusals.check().is_ok(),
+        }
     }
 
     pub fn forget_idle_sources(&self) {
         self.requests.retain_recent();
         self.refusals.retain_recent();
+        self.token_refusals.retain_recent();
     }
 }
 

@@ -35,6 +35,7 @@ pub async fn serve(context: Arc<Context>, address: SocketAddr) -> Result<()> {
         .or_fail(Code::Usage, || format!("can't listen on {address}"))
         .map_err(|error| error.hint("see whether `provision serve` runs already, or choose another --listen"))?;
     desk.ledger.set_service_address(address)?;
+    desk.extend_deadlines()?;
     desk.log(&Entry {
         decision: "listening",
         message: Some(format!("{address}, key {}", desk.identity.pin())),

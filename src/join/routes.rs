@@ -116,7 +116,8 @@ async fn step(
     let work = service.tasks.clone().spawn(async move {
         let decided = timeout(LONGEST_WORK, service.desk.decide(&terms, request, &said, &mut entry)).await;
         match decided.unwrap_or_else(|_| Err(Error::new(Code::TimedOut, "the request took over 15 minutes"))) {
-            Ok(orders) => orders.into_response(),
+            Ok(Some(orders)) => orders.into_response(),
+            Ok(None) => ask_again(StatusCode::SERVICE_UNAVAILABLE),
             Err(error) => service.refuse(entry, &error),
         }
     });
@@ -144,7 +145,7 @@ impl Service {
 
     fn refuse(&self, entry: Entry, error: &Error) -> Response {
         let is_told = is_its_own_business(error);
-        if !entry.from.is_some_and(|from| self.limits.allow_refusal(from)) {
+        if !entry.from.is_some_and(|from| self.limits.allow_refusal(from, entry.token.as_ref())) {
             return ask_again(StatusCode::TOO_MANY_REQUESTS);
         }
         let about = entry.id.as_ref().map_or(String::new(), |id| format!("{id}: "));

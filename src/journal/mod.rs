@@ -10,7 +10,7 @@ pub use self::record::{Login, Minion, Record};
 use crate::durable::{self, Lock};
 use crate::error::Result;
 use crate::event::Events;
-use crate::model::{Attempt, Keys, MinionId, PublicPem};
+use crate::model::{Attempt, Keys, MinionId, PublicPem, seconds_since_1970};
 
 const RECORD_FORMAT: u32 = 1;
 const JOURNAL_FORMAT: u32 = 1;
@@ -79,6 +79,12 @@ pub struct Journal {
     pub deadline: Option<u64>,
 }
 
+impl Journal {
+    pub fn is_joining(&self) -> bool {
+        self.deadline.is_some_and(|deadline| deadline > seconds_since_1970())
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Store {
     folder: PathBuf,
@@ -102,6 +108,10 @@ impl Store {
     pub async fn lock(&self, id: &MinionId, events: &Events) -> Result<Lock> {
         let waiting = || events.note("waiting for another run of provision that has this id");
         durable::lock(&self.folder.join("locks").join(id.as_str()), waiting).await
+    }
+
+    pub fn try_lock(&self, id: &MinionId) -> Result<Option<Lock>> {
+        durable::try_lock(&self.folder.join("locks").join(id.as_str()))
     }
 
     /// For something that a provider must do one call at a time.

@@ -33,6 +33,9 @@ pub struct Record {
     /// The id of the token by which it joined.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
+    /// A digest of the machine's name for that join, with which it alone can still take the join back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub join_run: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -28,7 +28,7 @@ macro_rules! modules {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("bridge/", $name, ".py")))),*] };
 }
 /// Each may import those before it.
-const MODULES: [(&str, &str); 10] = modules![
+const MODULES: &[(&str, &str)] = &modules![
     "bridge_wire",
     "bridge_config",
     "bridge_store",
@@ -38,6 +38,7 @@ const MODULES: [(&str, &str); 10] = modules![
     "bridge_bus",
     "bridge_sdb",
     "bridge_pillar",
+    "bridge_own_pillar",
     "bridge_main"
 ];
 

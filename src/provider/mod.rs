@@ -87,6 +87,11 @@ pub trait Provider: Send + Sync {
     /// Waits until the machine has an address. `None` if it no longer exists.
     async fn reach(&self, instance: &Instance) -> Result<Option<Access>>;
 
+    /// An error if that is not certain.
+    async fn has_gone(&self, instance: &Instance) -> Result<bool> {
+        Ok(self.reach(instance).await?.is_none())
+    }
+
     /// Succeeds if the machine has gone already.
     async fn destroy(&self, instance: &Instance) -> Result<()>;
 

@@ -4,6 +4,7 @@
 It takes the forms of EventBridge, SNS and SQS, also within Lambda's `Records`. It checks no signature,
 so feed it only from a queue that IAM guards. Exit 75 means: deliver the event again.
 The minion id is ID_PREFIX and the instance's id, so it is never used twice.
+An event has no host key, so the profile must trust a host certificate, or set ssh.accept_new_host_key.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from typing import Any, Iterator
 
 PROFILE = os.environ.get("PROFILE", "autoscaled")
@@ -34,8 +36,11 @@ def actions(event: Json) -> Iterator[Json]:
 
 def aws(*words: str, **parameters: Any) -> Any:
     # The action's token stays out of the arguments.
-    command = ["aws", *words, "--output=json", "--cli-input-json=file:///dev/stdin"]
-    done = subprocess.run(command, input=json.dumps(parameters), capture_output=True, text=True, check=False)
+    with tempfile.NamedTemporaryFile("w") as file:
+        json.dump(parameters, file)
+        file.flush()
+        command = ["aws", *words, "--output=json", f"--cli-input-json=file://{file.name}"]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
     # An event that comes twice finds its action completed.
     if done.returncode != 0 and "No active Lifecycle Action found" not in done.stderr:
         print(done.stderr, end="", file=sys.stderr)

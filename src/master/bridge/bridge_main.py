@@ -10,11 +10,12 @@ from typing import Any, Callable
 
 import bridge_config
 import bridge_facts
+import bridge_own_pillar
 import bridge_sdb
 from bridge_bus import Bus
 from bridge_keys import KeyRing
 from bridge_own_keys import OwnKeys
-from bridge_pillar import Pillars
+from bridge_pillar import Compilers
 from bridge_store import open_store
 from bridge_wire import BridgeError, send
 
@@ -41,7 +42,7 @@ def start(config_dir: str) -> dict[str, Callable[..., Any]]:
         "rotation_pending": keys.rotation_pending,
         "fire": bus.fire,
         "publish": bus.publish,
-        "own_pillar": Pillars(options).own_pillar,
+        "own_pillar": functools.partial(bridge_own_pillar.find, Compilers(options)),
         "sdb": functools.partial(bridge_sdb.look_up, options),
     }
 

@@ -159,6 +159,17 @@ impl Provider for DigitalOcean {
         }))
     }
 
+    async fn has_gone(&self, instance: &Instance) -> Result<bool> {
+        let is_missing = self.droplet(&instance.id).await?.is_none();
+        if is_missing && read::<Notes>(&instance.notes)?.account != self.api.account {
+            return Err(Error::new(
+                Code::Provider,
+                "its droplet was last seen with another token, perhaps of another account",
+            ));
+        }
+        Ok(is_missing)
+    }
+
     async fn destroy(&self, instance: &Instance) -> Result<()> {
         let notes: Notes = read(&instance.notes)?;
         let existed = self.api.delete(&["droplets", &instance.id]).await?;

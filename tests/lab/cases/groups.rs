@@ -74,6 +74,8 @@ lab_tests! {
         assert_eq!(accepted(&master), "web-1 web-2 web-3");
 
         ocean.sabotage(|_| None);
+        let elsewhere = format!("--set api_root=http://localhost:{}/v2", ocean.server.port);
+        admin.run(&format!("sync -p cloud --revoke-only {elsewhere}")).exits(0).says("perhaps of another account");
         admin.run("sync -p cloud --max-removals 1").fails(75, "busy").says("2 more have gone");
         assert_eq!(master.accepted("web-1"), Some(ocean.with_host("web-1", Host::public_key)));
         terminate(&ocean, &["web-1"]);

@@ -92,7 +92,7 @@ lab_tests! {
         let (admin, instance) = (hooked(&master), format!("i-{}", host.name));
         admin.append("settings/profiles/hook.toml", "ssh.accept_new_host_key = true");
         let described = json!({"Reservations": [{"Instances": [{"PrivateIpAddress": host.address}]}]});
-        admin.write_program("bin/aws", &format!("#!/bin/sh\ncase $2 in describe-instances) echo '{described}' ;; *) cat >>completed; echo >>completed ;; esac"));
+        admin.write_program("bin/aws", &format!("#!/bin/sh\ncase $2 in describe-instances) echo '{described}' ;; *) cat ${{4#*file://}} >>completed; echo >>completed ;; esac"));
         let action = |transition: &str, instance: &str| json!({
             "LifecycleTransition": format!("autoscaling:EC2_INSTANCE_{transition}"), "EC2InstanceId": instance,
             "AutoScalingGroupName": "web", "LifecycleHookName": "salt", "LifecycleActionToken": "token",

@@ -37,6 +37,9 @@ lab_tests! {
         assert!(host.test("grep -qx 'always_verify_signature: true' /etc/salt/minion.d/provision.conf"));
         leaves_it_alone(&host, &token.line).exits(0).says("unchanged");
         service.admin.run("status").exits(0).says(id);
+        let stranger = String::from_iter(host.public_key().lines().map(|line| format!("@provision minted {line}\n")));
+        assert_eq!(service.post(&token, "abandon", &format!("@provision os Linux\n@provision run guess\n{stranger}")).answer(), "200");
+        assert_eq!(master.accepted(id), Some(host.public_key()));
 
         service.admin.run(&format!("token revoke {}", revoked.id)).exits(0);
         let fresh = service.token(&format!("--name {}", other.name));
@@ -77,7 +80,7 @@ lab_tests! {
     fn user_data_joins_a_group_while_the_master_restarts_and_a_failed_join_is_undone() {
         let master = Master::signing(VERSIONS[2], &[]);
         let service = Service::of(&Admin::of(&master));
-        let token = service.token("--pattern host[0-9]+ --uses 3 --network 10.77.0.0/16");
+        let token = service.token("--pattern host[0-9]+ --uses 4 --network 10.77.0.0/16");
         assert_eq!(service.claim(&token, "host0", &public_key(0)).answer(), "200");
         master.control("stop");
 
@@ -97,6 +100,17 @@ lab_tests! {
         let overruled = Host::ready("mkdir -p /etc/salt/minion.d; echo 'open_mode: True' >/etc/salt/minion.d/z.conf");
         leaves_it_alone(&overruled, &token.line).exits(3).says("sets open_mode");
         assert!(master.keys(&overruled.name).is_empty() && service.decisions("abandoned").len() == 1);
+
+        // This curl loses the reply that says that the proof has succeeded, and the line is then stopped.
+        overruled.sh(r#"rm -r /etc/salt; cat >/usr/local/bin/curl <<'END'
+#!/bin/sh
+/usr/bin/curl "$@" || exit
+for orders in /run/provision-join.*/orders; do ! grep -qs ^commit_run $orders || { folder=${orders%/*}; kill ${folder#*.}; }; done
+END
+            chmod +x /usr/local/bin/curl"#);
+        leaves_it_alone(&overruled, &token.line).exits(130);
+        assert!(master.keys(&overruled.name).is_empty() && service.admin.record(&overruled.name).is_null());
+        assert_eq!((service.decisions("enrolled").len(), service.decisions("abandoned").len()), (2, 2));
         assert_eq!(service.claim(&token, "host00", &public_key(1)).answer(), "403 token_spent");
     }
 
@@ -106,6 +120,8 @@ lab_tests! {
         let external = format!("ext_pillar: [file_tree: {{root_dir: {files}}}]");
         let master = Master::signing(VERSION, &["nodegroups: {vip: 'L@web-4,web-44'}", &external]);
         let top = "base:\n  'web-*': [web]\n  web-2: [s]\n  'L@a,web-3': [s]\n  vip: [match: nodegroup, s]\n  '* and not web-1': [s]\n  '^web\\-6$': [match: pcre, s]";
+        let shared = "name: {{ grains.id }}\nos: {{ grains.os }}\nsalt: {{ grains.id | md5 }}\nkey: {{ 'own' if grains.id == 'web-10' else 'common' }}";
+        std::fs::write(master.path("srv/pillar/web.sls"), shared).unwrap();
         std::fs::write(master.path("srv/pillar/top.sls"), top).unwrap();
         sh(&format!("cd {}; mkdir hosts; touch hosts/web-5.sls", master.path("srv/pillar")));
         std::fs::write(master.path("etc/salt/pki/master/minions_rejected/web-7"), public_key(7)).unwrap();
@@ -116,7 +132,7 @@ lab_tests! {
         let token = service.token("--pattern (web|db)-.* --uses 20 --set answer_timeout=1s");
         let claim = |id: &str, key| service.claim(&token, id, &public_key(key)).answer();
         assert_eq!(claim("web-1", 1), "200");
-        for number in 1..=9 {
+        for number in 1..=10 {
             assert_eq!(claim(&format!("web-{number}"), 100), "403 id_taken", "web-{number}");
         }
         for (id, answer) in [("db-1", "403 id_outside_pattern"), ("mail", "403 id_outside_pattern"), ("web-1/../x", "400 bad_id")] {
@@ -128,9 +144,12 @@ lab_tests! {
         service.admin.run("token create -p saltify --name db-1").fails(3, "id_outside_pattern");
 
         service.admin.run("recover web-2").is("unchanged");
+        service.admin.run("-p saltify web-2").fails(75, "busy");
+        output(&mut master.command(&["salt-key", "-y", "--include-accepted", "-r", "web-2"]));
+        assert_eq!(service.claim(&named, "web-2", &public_key(2)).answer(), "403 id_taken");
         service.admin.run(&format!("token revoke {}", named.id)).exits(0);
         eventually("both are revoked", || service.decisions("revoked").len() == 2);
-        assert!(master.keys("web-1").is_empty() && master.keys("web-2").is_empty());
+        assert!(master.keys("web-1").is_empty() && master.keys("web-2").into_keys().eq(["minions_rejected"]));
         assert_eq!(claim("web-1", 1), "403 token_spent");
         assert_eq!(master.accepted("web-8"), Some(public_key(8)));
     }

@@ -72,14 +72,16 @@ lab_tests! {
         let scene = Scene::new(first.clone(), Host::ready(""));
         let id = scene.id();
         scene.enrol(&format!("--set minion.master={}", second.address)).is("enrolled");
-        second.hears(id);
-        scene.run("-d -y --set remove_config_on_destroy=false").is("destroyed");
+        // A master publishes nothing for a target that no key matches.
+        std::fs::write(first.path("shared/pki/minions/other"), public_key(1)).unwrap();
         let obeys = || {
             scene.host.sh("rm -f /run/obeyed");
-            second.command(&["salt", "--async", "-G", "kernel:Linux", "file.touch", "/run/obeyed"]).output().unwrap();
+            output(&mut second.command(&["salt", "--async", "*", "file.touch", "/run/obeyed"]));
             std::thread::sleep(std::time::Duration::from_secs(3));
             scene.host.test("test -e /run/obeyed")
         };
+        eventually("it obeys", obeys);
+        scene.run("-d -y --set remove_config_on_destroy=false").is("destroyed");
         let pending = first.path(&format!("shared/pki/minions_pre/{id}"));
         eventually("it is cut off, and asks to be let in", || !obeys() && std::fs::exists(&pending).unwrap());
     }
