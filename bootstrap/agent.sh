@@ -45,16 +45,33 @@ try_agent() {
     "see what it said; --agent chooses another version"
 }
 
+# Other minions on the machine run from the same files, so they wait while those are swapped.
 install_agent() {
-  [ -d "$AGENT.provision-new/salt" ] || return 0
-  # Packages that salt-pip added belong to the machine, not to the agent.
-  for extras in "$AGENT"/extras-*; do
-    [ ! -d "$extras" ] || cp -Rp "$extras" "$AGENT.provision-new/salt/"
+  neighbours=
+  if [ -d "$AGENT.provision-new/salt" ]; then
+    neighbours=$(running_minions)
+    for neighbour in $neighbours; do suspend_service "$neighbour"; done
+    # Packages that salt-pip added belong to the machine, not to the agent.
+    for extras in "$AGENT"/extras-*; do
+      [ ! -d "$extras" ] || cp -Rp "$extras" "$AGENT.provision-new/salt/"
+    done
+    displace "$AGENT"
+    mv "$AGENT.provision-new/salt" "$AGENT"
+    rm -rf "$AGENT.provision-new"
+    relabel "$AGENT"
+  fi
+  for extras in "$AGENT-extras.provision-new"/extras-*; do
+    [ -d "$extras" ] || continue
+    displace "$AGENT/${extras##*/}"
+    mv "$extras" "$AGENT/"
+    relabel "$AGENT/${extras##*/}"
   done
-  displace "$AGENT"
-  mv "$AGENT.provision-new/salt" "$AGENT"
-  rm -rf "$AGENT.provision-new"
-  relabel "$AGENT"
+  rm -rf "$AGENT-extras.provision-new"
+  for neighbour in $neighbours; do
+    will_undo started "$neighbour"
+    start_service "$neighbour"
+    say restarted "$neighbour"
+  done
 }
 
 link_commands() {

@@ -7,7 +7,6 @@ import socket
 import sys
 from typing import Any, Callable
 
-PKI = "/etc/salt/pki/minion"
 OURS_TO_DECIDE = ("id", "verify_master_pubkey_sign", "always_verify_signature")
 OWN_LIBCRYPTO = (
     "import ctypes.util as u, glob, sys; u.find_library = lambda name, find=u.find_library, "
@@ -64,12 +63,12 @@ def trial(*endpoints: str) -> None:
         say("blocked", f"{endpoint} {why}")
 
 
-def key() -> None:
+def key(pki: str) -> None:
     """Say whether minion.pem is the other half of minion.pub: a public key alone can be a copy."""
     from cryptography.hazmat.primitives import serialization
 
     try:
-        with open(f"{PKI}/minion.pem", "rb") as private, open(f"{PKI}/minion.pub", "rb") as public:
+        with open(f"{pki}/minion.pem", "rb") as private, open(f"{pki}/minion.pub", "rb") as public:
             derived = serialization.load_pem_private_key(private.read(), None).public_key()
             stated = serialization.load_pem_public_key(public.read())
     except (OSError, TypeError, ValueError):
@@ -99,21 +98,26 @@ def read_yaml(path: str) -> dict[str, Any]:
         return dict(salt.utils.yaml.safe_load(file) or {})
 
 
-def config(main: str, drop_in: str) -> None:
+def config(drop_in: str, pki: str, proxy: str) -> None:
     """Name the options on which other files overrule ours, and hand our files to the minion's user."""
     import shutil
 
     import salt.config
 
-    used, ours = salt.config.minion_config(main), read_yaml(drop_in)
+    ours = read_yaml(drop_in)
+    used = (
+        salt.config.proxy_config("/etc/salt/proxy", minion_id=proxy)
+        if proxy
+        else salt.config.minion_config("/etc/salt/minion")
+    )
     required = {name: ours[name] for name in OURS_TO_DECIDE}
-    for name, value in dict(required, open_mode=False, pki_dir=PKI).items():
+    for name, value in dict(required, open_mode=False, pki_dir=pki).items():
         if used[name] != value:
             say("overruled", name)
     for name in ours.keys() - required.keys():
         if used.get(name) != ours[name] and not isinstance(ours[name], (dict, list)):
             say("shadowed", name)
-    for path in (drop_in, PKI, *(f"{PKI}/{name}" for name in os.listdir(PKI))):
+    for path in (drop_in, pki, *(f"{pki}/{name}" for name in os.listdir(pki))):
         shutil.chown(path, used["user"])
 
 

@@ -10,10 +10,33 @@ cd / || exit
 AGENT=/opt/saltstack/salt
 AGENT_STAMP=.provision-agent
 CONFIG=/etc/salt
-DROP_IN=$CONFIG/minion.d/provision.conf
+EXTENSIONS=$CONFIG/.provision-extensions
+PROXY=
+SERVICE=salt-minion
+MAIN_CONFIG=$CONFIG/minion
+ID_FILE=$CONFIG/minion_id
+DROP_INS=$CONFIG/minion.d
+DROP_IN=$DROP_INS/provision.conf
+GRAINS=$CONFIG/grains
 APPLIED_GRAINS=$CONFIG/.provision-grains
 PKI=$CONFIG/pki/minion
+MINION_CACHE=/var/cache/salt/minion
 MINION_LOG=/var/log/salt/minion
+
+# use_proxy ID: from here on, "the minion" is that proxy minion. It shares no file with another.
+use_proxy() {
+  PROXY=$1
+  SERVICE=salt-proxy@$1
+  DROP_INS=$CONFIG/proxy.d/$1
+  MAIN_CONFIG=$DROP_INS/none
+  ID_FILE=$DROP_INS/minion_id
+  DROP_IN=$DROP_INS/provision.conf
+  GRAINS=$DROP_INS/grains
+  APPLIED_GRAINS=$DROP_INS/.provision-grains
+  PKI=$CONFIG/pki/proxy/$1
+  MINION_CACHE=/var/cache/salt/proxy/$1
+  MINION_LOG=/var/log/salt/proxy-$1
+}
 
 say() { printf '@provision %s %s\n' "$1" "${2-}"; }
 

@@ -3,10 +3,10 @@
 
 # What a running minion writes, so that an undo takes it away again.
 expect_minion_files() {
-  make_folder "$CONFIG/minion.d"
+  make_folder "$DROP_INS"
   make_folder "$PKI" 700
-  for path in /var/cache/salt /var/log/salt /var/run/salt /var/cache/salt/minion /var/run/salt/minion \
-    /var/run/salt-minion.pid "$MINION_LOG" "$CONFIG/minion_id" "$CONFIG/minion.d/_schedule.conf" \
+  for path in /var/cache/salt /var/log/salt /var/run/salt "$MINION_CACHE" /var/run/salt/minion /var/run/salt/proxy \
+    /var/cache/salt/proxy "/var/run/$SERVICE.pid" "$MINION_LOG" "$ID_FILE" "$DROP_INS/_schedule.conf" \
     "$PKI/minion_master.pub"; do
     expect "$path"
   done
@@ -18,12 +18,12 @@ take_over() {
   make_folder "$CONFIG"
   expect "$backup"
   mkdir -m 700 "$backup"
-  for name in minion minion.d minion_id grains pki/minion; do
-    ! exists "$CONFIG/$name" || cp -Rp "$CONFIG/$name" "$backup/$(echo $name | tr / -)"
+  for path in "$MAIN_CONFIG" "$DROP_INS" "$ID_FILE" "$GRAINS" "$PKI"; do
+    ! exists "$path" || cp -Rp "$path" "$backup/$(echo "${path#"$CONFIG"/}" | tr / -)"
   done
   say backup "$backup"
   foreign_config | while IFS= read -r file; do displace "$file"; done
-  for path in "$CONFIG/minion.d/_schedule.conf" "$CONFIG/grains" "$APPLIED_GRAINS" /var/cache/salt/minion \
+  for path in "$DROP_INS/_schedule.conf" "$GRAINS" "$APPLIED_GRAINS" "$MINION_CACHE" \
     "$PKI/master_sign.pub" "$PKI/minion_master.pub"; do
     displace "$path"
   done
@@ -45,6 +45,8 @@ mint_key() {
   say_file minted "$PKI/minion.pub"
 }
 
+check_key() { check key "$PKI"; }
+
 # A minion that does not verify ignores this file, so it needs no restart and no undo list.
 stage_signing_key() {
   printf %s "$1" >"$PKI/master_sign.pub.provision-new"
@@ -63,27 +65,27 @@ put_trust() { put_file "$PKI/$1" 644 "$2"; }
 # put_config ID TEXT: the config may hold secrets, so only the minion's user can read it.
 put_config() {
   put_file "$DROP_IN" 600 "$2"
-  put_file "$CONFIG/minion_id" 644 "$1"
+  put_file "$ID_FILE" 644 "$1"
 }
 
 # Keeps the grains that came from elsewhere, such as `grains.setval`.
 put_grains() {
-  if [ -s "$CONFIG/grains" ]; then
+  if [ -s "$GRAINS" ]; then
     put_file "$RUN_FOLDER/grains" 600 "$1"
-    merged=$(check grains "$CONFIG/grains" "$APPLIED_GRAINS" "$RUN_FOLDER/grains") ||
-      fail machine "can't read $CONFIG/grains" "mend or remove that file"
-    put_file "$CONFIG/grains" 644 "$merged
+    merged=$(check grains "$GRAINS" "$APPLIED_GRAINS" "$RUN_FOLDER/grains") ||
+      fail machine "can't read $GRAINS" "mend or remove that file"
+    put_file "$GRAINS" 644 "$merged
 "
   else
-    put_file "$CONFIG/grains" 644 "$1"
+    put_file "$GRAINS" 644 "$1"
   fi
   put_file "$APPLIED_GRAINS" 644 "$1"
 }
 
 # Other people's files can override ours, so Salt itself is asked what the minion will use.
 check_config() {
-  if [ -n "$(foreign_config)" ] || grep -q '^"*user"*:' "$DROP_IN"; then
-    check config "$CONFIG/minion" "$DROP_IN" || fail machine "Salt can't read the config in $CONFIG" "mend it, or use --takeover"
+  if [ -n "$PROXY$(foreign_config)" ] || grep -q '^"*user"*:' "$DROP_IN"; then
+    check config "$DROP_IN" "$PKI" "$PROXY" || fail machine "Salt can't read the config in $CONFIG" "mend it, or use --takeover"
   fi
 }
 
@@ -102,34 +104,35 @@ remove_nonce() { rm -f /run/provision-nonce-* /var/run/provision-nonce-* /etc/pr
 mark_log() {
   mark=0
   [ ! -f "$MINION_LOG" ] || mark=$(wc -c <"$MINION_LOG")
-  echo "$mark $(service_cursor salt-minion)" >"$RUN_FOLDER/log-mark"
+  echo "$mark $(service_cursor "$SERVICE")" >"$RUN_FOLDER/log-mark"
 }
 
 # Whether the minion runs, and what it has logged since we started it.
 diagnose() {
-  ! service_running salt-minion || say running
+  ! service_running "$SERVICE" || say running
   read -r mark cursor <"$RUN_FOLDER/log-mark"
   if [ -f "$MINION_LOG" ] && [ "$(wc -c <"$MINION_LOG")" -gt "$mark" ]; then
     tail -c "+$((mark + 1))" "$MINION_LOG" | tail -n 12 | say_lines log
   else
-    service_output salt-minion "$cursor" | tail -n 12 | say_lines log
+    service_output "$SERVICE" "$cursor" | tail -n 12 | say_lines log
   fi
 }
 
 # remove_minion [purge]
 remove_minion() {
-  kill_service salt-minion
-  disable_service salt-minion
-  rm -rf "$PKI" "$DROP_IN" "$CONFIG/minion_id" "$CONFIG/minion.d/_schedule.conf" /var/cache/salt/minion
+  kill_service "$SERVICE"
+  disable_service "$SERVICE"
+  rm -rf "$PKI" "$DROP_IN" "$ID_FILE" "$DROP_INS/_schedule.conf" "$MINION_CACHE"
   remove_our_grains
-  forget_service salt-minion
+  forget_service "$SERVICE"
   [ "${1-}" != purge ] || purge_agent
-  rmdir "$CONFIG/minion.d" "$CONFIG/pki" "$CONFIG" /var/cache/salt 2>/dev/null || :
+  [ -z "$PROXY" ] || rm -f "$MINION_LOG"
+  rmdir "$DROP_INS" "$CONFIG/proxy.d" "$CONFIG/pki/proxy" "$CONFIG/pki" "$CONFIG" /var/cache/salt 2>/dev/null || :
 }
 
 remove_our_grains() {
-  if [ -f "$APPLIED_GRAINS" ] && theirs=$(check grains "$CONFIG/grains" "$APPLIED_GRAINS" /dev/null); then
-    if [ "$theirs" = '{}' ]; then rm -f "$CONFIG/grains"; else printf '%s\n' "$theirs" >"$CONFIG/grains"; fi
+  if [ -f "$APPLIED_GRAINS" ] && theirs=$(check grains "$GRAINS" "$APPLIED_GRAINS" /dev/null); then
+    if [ "$theirs" = '{}' ]; then rm -f "$GRAINS"; else printf '%s\n' "$theirs" >"$GRAINS"; fi
   fi
   rm -f "$APPLIED_GRAINS"
 }
@@ -143,11 +146,15 @@ purge_agent() {
     say kept "a master on the machine runs from it"
     return 0
   fi
+  if ls /etc/systemd/system/salt-proxy@?*.service >/dev/null 2>&1 || { [ -n "$PROXY" ] && service_defined salt-minion; }; then
+    say kept "other minions on the machine run from it"
+    return 0
+  fi
   for link in /usr/bin/salt* /usr/local/bin/salt*; do
     case $(readlink "$link") in "$AGENT"/*) rm "$link" ;; esac
   done
   # The stamp goes last, so that a purge that was cut short can be repeated.
   rm -rf "${AGENT:?}"/*
-  rm -rf "$AGENT" "$MINION_LOG" /var/run/salt/minion
+  rm -rf "$AGENT" "$EXTENSIONS" "$MINION_LOG" /var/run/salt/minion
   rmdir "${AGENT%/*}" /var/log/salt /var/run/salt 2>/dev/null || :
 }

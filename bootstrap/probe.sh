@@ -67,13 +67,14 @@ probe_salt() {
   fi
   [ -n "$launcher" ] || return 0
   say launcher "$launcher"
+  say_file extension "$EXTENSIONS"
   for file in "$AGENT"/lib/python3*/site-packages/salt/_version.txt; do say_file version "$file"; done
   [ -f "$file" ] || say version "$("$launcher" --version 2>/dev/null | sed -n 's/^[^ ]* \([0-9][^ ]*\).*/\1/p')"
 }
 
 # Config files that somebody else wrote, and that set something.
 foreign_config() {
-  for file in "$CONFIG/minion" "$CONFIG"/minion.d/*.conf; do
+  for file in "$MAIN_CONFIG" "$DROP_INS"/*.conf; do
     case $file in "$DROP_IN" | */_schedule.conf) continue ;; esac
     if [ -f "$file" ] && grep -q '^[[:space:]]*[^#[:space:]]' "$file"; then echo "$file"; fi
   done
@@ -85,7 +86,7 @@ probe_identity() {
   [ ! -s "$PKI/minion.pem" ] || say private_key
   say_file signing_key "$PKI/master_sign.pub"
   say_file master_key "$PKI/minion_master.pub"
-  say_file cached_id "$CONFIG/minion_id"
+  say_file cached_id "$ID_FILE"
   say_file drop_in "$DROP_IN"
   say_file applied_grains "$APPLIED_GRAINS"
   foreign_config | while IFS= read -r file; do

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Salt's daemons under systemd, OpenRC, SysV or no init system. NAME is salt-minion or salt-master.
+# Salt's daemons under systemd, OpenRC, SysV or no init system. NAME is salt-minion, salt-master or salt-proxy@ID.
 
 OUR_MARK='# Written by provision.'
 
@@ -52,9 +52,15 @@ service_running() {
 }
 
 probe_service() {
-  ! service_defined salt-minion || say service_defined
-  ! service_enabled salt-minion || say service_enabled
-  ! service_running salt-minion || say service_running
+  ! service_defined "$SERVICE" || say service_defined
+  ! service_enabled "$SERVICE" || say service_enabled
+  ! service_running "$SERVICE" || say service_running
+}
+
+running_minions() {
+  ! service_running salt-minion || echo salt-minion
+  [ "$(init_system)" != systemd ] ||
+    systemctl list-units --plain --no-legend --state=active 'salt-proxy@*' | sed 's/\.service .*//'
 }
 
 reload_services() { [ "$(init_system)" != systemd ] || systemctl daemon-reload; }

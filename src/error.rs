@@ -89,6 +89,8 @@ codes! {
     MasterPrivilege "master_privilege" Failed,
     MasterUnreachable "master_unreachable" Failed,
     Master "master" Failed,
+    PillarNotSetUp "pillar_not_set_up" Failed,
+    Extension "extension" Failed,
     NoAnswer "no_answer" Failed,
     State "state" Failed,
     Provider "provider" Failed,

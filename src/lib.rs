@@ -3,6 +3,7 @@
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
 mod agent;
+mod audit;
 mod bootstrap;
 #[doc(hidden)]
 pub mod cli;

@@ -1,6 +1,7 @@
 //! What the probe found on a machine, and whether an agent can live there.
 
 use crate::agent::Encoding;
+use crate::config::Requirement;
 use crate::error::{Code, Error, Result};
 use crate::model::{Arch, PublicPem, Sha256Digest, Version};
 use crate::ssh::Reply;
@@ -21,6 +22,8 @@ pub struct Installed {
     pub version: Option<Version>,
     /// Present if provision pushed it.
     pub sha256: Option<Sha256Digest>,
+    /// Those that provision has installed in it.
+    pub extensions: Vec<Requirement>,
 }
 
 impl Installed {
@@ -126,6 +129,7 @@ impl Facts {
                 launcher: launcher.to_owned(),
                 version: reply.get("version").and_then(|text| text.trim().parse().ok()),
                 sha256: reply.get("agent_digest").and_then(|text| text.parse().ok()),
+                extensions: reply.all("extension").filter_map(|text| text.parse().ok()).collect(),
             }),
             packaged: reply.has("packaged"),
             identity: Identity {

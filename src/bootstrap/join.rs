@@ -4,6 +4,7 @@ use super::facts::Facts;
 use super::machine::LIBRARY;
 use super::orders::{self, Files};
 use crate::agent::{Agent, Payload};
+use crate::config::Requirement;
 use crate::model::random_token;
 use crate::ssh::{Call, quote};
 
@@ -18,23 +19,33 @@ fn then_ask(call: Call, step: &str) -> String {
 }
 
 /// All that can fail before the token is spent.
-pub fn prepare(facts: &Facts, agent: Option<(&Agent, &Payload)>, masters: &[(String, [u16; 2])], bits: u16) -> String {
+pub fn prepare(
+    facts: &Facts,
+    agent: Option<(&Agent, &Payload)>,
+    masters: &[(String, [u16; 2])],
+    extensions: &[Requirement],
+    bits: u16,
+) -> String {
     let mut call = Call::default();
     if let Some((agent, payload)) = agent {
         let route = format!("agent/{}/{}", agent.sha256, payload.encoding.unpacker());
         let [bytes, sum, unpacker, digest] = orders::receiving(agent, payload);
         call = call.then("fetch_agent", &[&route, &bytes, &sum, &unpacker, &digest]).then("say", &["new_agent"]);
     }
-    let call = call.and(orders::trial(masters)).then("mint_waiting_key", &[&bits.to_string()]);
+    call = call.and(orders::trial(masters));
+    if !extensions.is_empty() {
+        call = call.and(orders::extend(extensions));
+    }
+    let call = call.then("mint_waiting_key", &[&bits.to_string()]);
     format!("begin_run \"$RUN\" {}\n{}", quote(orders::probed_key(facts)), then_ask(call, "claim"))
 }
 
 pub fn configure(files: &Files<'_>, facts: &Facts) -> String {
-    then_ask(orders::configure(files, facts), "start")
+    then_ask(orders::configure(files, facts, None), "start")
 }
 
 pub fn start() -> String {
-    orders::start().text().to_owned() + &await_proof(true)
+    orders::start(None).text().to_owned() + &await_proof(true)
 }
 
 /// A minion that has stopped is noted, since the service keeps nothing between two requests.

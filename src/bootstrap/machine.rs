@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use tokio::io::AsyncRead;
 
 use crate::error::{Code, Error, Result};
+use crate::model::MinionId;
 use crate::ssh::{Call, Connection, Reply, RootShell, quote};
 
 macro_rules! scripts {
@@ -19,23 +20,26 @@ pub(super) static LIBRARY: LazyLock<String> = LazyLock::new(|| {
         "service.sh",
         "probe.sh",
         "agent.sh",
+        "extensions.sh",
         "minion.sh",
         "master.sh",
         "host-key.sh",
         "actions.sh"
     ];
-    format!("{shell}\nCHECKS={}", quote(scripts!["checks.py"]))
+    format!("{shell}\nCHECKS={}\nEXTEND={}", quote(scripts!["checks.py"]), quote(scripts!["extend.py"]))
 });
 
 pub struct Machine {
     connection: Connection,
     shell: Option<RootShell>,
+    /// The proxy minion that is meant, in place of the machine's own.
+    pub(super) proxy: Option<MinionId>,
     pub(super) has_nonce: bool,
 }
 
 impl Machine {
-    pub fn new(connection: Connection) -> Self {
-        Self { connection, shell: None, has_nonce: false }
+    pub fn new(connection: Connection, proxy: Option<&MinionId>) -> Self {
+        Self { connection, shell: None, proxy: proxy.cloned(), has_nonce: false }
     }
 
     /// The open shell, or a new one if the last call was cut short.
@@ -46,6 +50,9 @@ impl Machine {
         if self.shell.is_none() {
             let shell = self.connection.root_shell().await?;
             shell.evaluate(&LIBRARY).await?;
+            if let Some(id) = &self.proxy {
+                shell.evaluate(Call::new("use_proxy", &[id.as_str()]).text()).await?;
+            }
             self.shell = Some(shell);
         }
         Ok(self.shell.as_mut().expect("just opened"))
@@ -77,7 +84,7 @@ pub(super) fn succeeded(doing: &str, reply: Reply) -> Result<Reply> {
     if reply.status == 0 {
         return Ok(reply);
     }
-    let known = [Code::Busy, Code::BadDigest, Code::AgentWontRun, Code::NoAnswer];
+    let known = [Code::Busy, Code::BadDigest, Code::AgentWontRun, Code::Extension, Code::NoAnswer];
     let code = known.into_iter().find(|code| reply.get("error") == Some(code.name())).unwrap_or(Code::Machine);
     let message = reply.get("message").map_or_else(|| format!("could not {doing}"), str::to_owned);
     Err(Error::new(code, message)

@@ -2,7 +2,7 @@
 
 use super::facts::Facts;
 use super::machine::Machine;
-use super::orders::{Diagnosis, MINION, service_text};
+use super::orders::{Diagnosis, service_text};
 use super::{AGENT_FOLDER, minion_config, yaml};
 use crate::config::Plan;
 use crate::error::Result;
@@ -17,19 +17,11 @@ pub fn master_config(plan: &Plan) -> String {
 }
 
 impl Machine {
-    /// A minion on the same machine runs from the same files, so it waits while they are swapped.
-    pub async fn configure_master(&mut self, config: &str, new_agent: bool, facts: &Facts) -> Result<()> {
-        let pauses_minion = new_agent && facts.service.running;
-        let mut call = Call::new("suspend_service", &[MASTER]);
-        if pauses_minion {
-            call = call.then("suspend_service", &[MINION]);
-        }
-        call = (call.then("install_agent", &[]).then("put_master_config", &[config]))
-            .then("link_commands", &[MASTER, "salt", "salt-key", "salt-run", "salt-call", "salt-cp", "salt-ssh"])
-            .then("define_service", &[MASTER, &service_text(facts.init, MASTER, AGENT_FOLDER)]);
-        if pauses_minion {
-            call = call.then("launch_service", &[MINION]);
-        }
+    pub async fn configure_master(&mut self, config: &str, facts: &Facts) -> Result<()> {
+        let call =
+            (Call::new("suspend_service", &[MASTER]).then("install_agent", &[]).then("put_master_config", &[config]))
+                .then("link_commands", &[MASTER, "salt", "salt-key", "salt-run", "salt-call", "salt-cp", "salt-ssh"])
+                .then("define_service", &[MASTER, &service_text(facts.init, MASTER, AGENT_FOLDER)]);
         self.call("write the master's files", call).await.map(drop)
     }
 

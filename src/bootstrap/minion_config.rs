@@ -59,6 +59,7 @@ impl MinionConfig {
                 options.insert(name.into(), value);
             }
         }
+        options.extend(proxy_options(plan));
         if !link.shares_one_key {
             options.extend(failover(plan)?);
         }
@@ -138,6 +139,25 @@ fn master_option(plan: &Plan, link: &MasterLink<'_>, facts: &Facts, keep_address
         }
     }
     address(only).map(Some)
+}
+
+/// By default all proxies on a machine share one key pair. The places are those of `use_proxy` in common.sh.
+fn proxy_options(plan: &Plan) -> Map<String, Value> {
+    let (Some(proxy), id) = (&plan.proxy, &plan.id) else { return Map::new() };
+    let mut options = json!({
+        "pki_dir": format!("/etc/salt/pki/proxy/{id}"),
+        "cachedir": format!("/var/cache/salt/proxy/{id}"),
+        "extension_modules": format!("/var/cache/salt/proxy/{id}/extmods"),
+        "pidfile": format!("/var/run/salt-proxy@{id}.pid"),
+        "log_file": format!("/var/log/salt/proxy-{id}"),
+        "append_minionid_config_dirs": ["default_include"],
+        // With none, a proxy of 3008 hangs in its first sync.
+        "saltenv": "base",
+    });
+    if let Some(config) = &proxy.config {
+        options["proxy"] = config.clone();
+    }
+    options.as_object().cloned().unwrap_or_default()
 }
 
 /// A minion keeps one master key at a time, and checks each job against it.

@@ -1,6 +1,7 @@
 //! Installs the minion. The work is done on the machine, by the scripts in `bootstrap/`.
 
 mod actions;
+mod extensions;
 mod facts;
 mod host_key;
 pub mod join;
@@ -12,6 +13,7 @@ mod steps;
 pub mod yaml;
 
 pub use actions::FileCopy;
+pub use extensions::wheels_in;
 pub use facts::{Facts, Identity, Init};
 pub use machine::Machine;
 pub use master::master_config;

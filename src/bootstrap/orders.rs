@@ -5,13 +5,18 @@ use secrecy::ExposeSecret;
 use super::facts::{Facts, Init};
 use super::minion_config::MinionConfig;
 use crate::agent::{Agent, Payload};
+use crate::config::Requirement;
 use crate::error::{Code, Error, Result};
 use crate::event::Events;
 use crate::keygen::KeyPair;
 use crate::model::{MinionId, PublicPem, Version};
 use crate::ssh::{Call, Reply};
 
-pub(super) const MINION: &str = "salt-minion";
+const MINION: &str = "salt-minion";
+
+fn service(proxy: Option<&MinionId>) -> String {
+    proxy.map_or(MINION.into(), |id| format!("salt-proxy@{id}"))
+}
 
 /// What `configure` writes. Whatever is left out stays as it is.
 pub struct Files<'a> {
@@ -83,9 +88,14 @@ pub fn judge_trial(reply: &Reply, masters: &[(String, [u16; 2])], events: &Event
     Ok(reply.get("version").and_then(|version| version.parse().ok()))
 }
 
+pub(super) fn extend(requirements: &[Requirement]) -> Call {
+    Call::new("extend_agent", &Vec::from_iter(requirements.iter().map(Requirement::as_str)))
+}
+
 /// Stops any running minion, then puts the agent, the keys, the config and the service in place.
-pub(super) fn configure(files: &Files<'_>, facts: &Facts) -> Call {
-    let mut call = Call::new("suspend_service", &[MINION]);
+pub(super) fn configure(files: &Files<'_>, facts: &Facts, proxy: Option<&MinionId>) -> Call {
+    let name = service(proxy);
+    let mut call = Call::new("suspend_service", &[&name]);
     if files.take_over {
         call = call.then("take_over", &[]);
     }
@@ -111,17 +121,15 @@ pub(super) fn configure(files: &Files<'_>, facts: &Facts) -> Call {
         let installed = facts.installed.as_ref().filter(|_| !files.new_agent);
         let folder = installed.and_then(|salt| salt.launcher.rsplit_once('/')).map(|(folder, _)| folder);
         let folder = ["/usr/bin", "/usr/local/bin"].into_iter().find(|known| Some(*known) == folder);
-        call = call.then(
-            "define_service",
-            &[MINION, &service_text(facts.init, MINION, folder.unwrap_or(super::AGENT_FOLDER))],
-        );
+        call = call
+            .then("define_service", &[&name, &service_text(facts.init, &name, folder.unwrap_or(super::AGENT_FOLDER))]);
     }
     call.then("check_config", &[])
 }
 
 pub fn judge_configuration(reply: &Reply, events: &Events) -> Result<()> {
     for option in reply.all("shadowed").take(20) {
-        events.warn(format!("another file in /etc/salt/minion.d overrides minion.{option:.100}"));
+        events.warn(format!("another file in /etc/salt overrides minion.{option:.100}"));
     }
     if !reply.has("overruled") {
         return Ok(());
@@ -131,8 +139,8 @@ pub fn judge_configuration(reply: &Reply, events: &Events) -> Result<()> {
         .hint("remove that, or use --takeover to back up all of its config and start afresh"))
 }
 
-pub(super) fn start() -> Call {
-    Call::new("mark_log", &[]).then("launch_service", &[MINION])
+pub(super) fn start(proxy: Option<&MinionId>) -> Call {
+    Call::new("mark_log", &[]).then("launch_service", &[&service(proxy)])
 }
 
 /// The path goes into a job that another machine may run, so this one gets no say in it.
@@ -154,5 +162,9 @@ pub(super) fn service_text(init: Init, name: &str, folder: &str) -> String {
         Init::SysV => include_str!("../../bootstrap/services/sysv.sh"),
         Init::None => "",
     };
-    template.replace("@NAME@", name).replace("@FOLDER@", folder)
+    // systemd restarts it, so Salt's own supervisor is not needed.
+    let command = name
+        .strip_prefix("salt-proxy@")
+        .map_or(name.into(), |id| format!("salt-proxy --proxyid={id} --disable-keepalive"));
+    template.replace("@COMMAND@", &command).replace("@NAME@", name).replace("@FOLDER@", folder)
 }

@@ -66,15 +66,18 @@ impl Machine {
 
     /// Whether the machine has the private half of its public key.
     pub async fn holds_its_key(&mut self) -> Result<bool> {
-        Ok(self.call("check the minion's key", Call::new("check", &["key"])).await?.has("key_pair"))
+        Ok(self.call("check the minion's key", Call::new("check_key", &[])).await?.has("key_pair"))
     }
 
     /// Returns the public half of any new key.
     pub async fn configure(&mut self, files: &Files<'_>, facts: &Facts, events: &Events) -> Result<Option<PublicPem>> {
-        let reply = self.call("write the minion's files", orders::configure(files, facts)).await?;
+        let reply = self.call("write the minion's files", orders::configure(files, facts, self.proxy.as_ref())).await?;
         if let Some(backup) = reply.get("backup") {
             events.note(format!("its old keys and config are kept on it, in {backup}"));
         }
+        reply
+            .all("restarted")
+            .for_each(|service| events.note(format!("{service} runs from the same agent, and was restarted")));
         orders::judge_configuration(&reply, events)?;
         let public_half = |key: &NewKey| match key {
             NewKey::Minted(key) => Ok(key.public.clone()),
@@ -95,7 +98,7 @@ impl Machine {
     }
 
     pub async fn start_minion(&mut self) -> Result<()> {
-        self.call("start the minion", orders::start()).await.map(drop)
+        self.call("start the minion", orders::start(self.proxy.as_ref())).await.map(drop)
     }
 
     pub async fn diagnose(&mut self) -> Result<Diagnosis> {

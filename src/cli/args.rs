@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand};
 
+use super::audit::AuditArgs;
+use super::pillar::PillarArgs;
 use super::tokens::{ServeArgs, TokenCommand};
 use crate::config::parse_duration;
 use crate::model::{Arch, MasterPlace, Version};
@@ -148,6 +150,10 @@ pub enum Command {
     Token(TokenCommand),
     /// Run the HTTPS service that those machines call
     Serve(ServeArgs),
+    /// Show the pillar that an id would be given
+    Pillar(PillarArgs),
+    /// Find what lets a machine take another's id or pillar
+    Audit(AuditArgs),
     /// Print a salt-ssh roster of the recorded machines
     Roster {
         /// [default: all]
@@ -220,6 +226,18 @@ pub enum MasterCommand {
     Sign(ChangeArgs),
     /// Replace the key of a signing master; its minions follow
     Rotate(ChangeArgs),
+    /// Let the master keep each machine's own pillar, encrypted
+    SetupPillar {
+        /// Say what would be done, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Leave it to you to restart the master
+        #[arg(long)]
+        no_restart: bool,
+        /// It asks nothing anyway
+        #[arg(short, long, hide = true)]
+        yes: bool,
+    },
 }
 
 #[derive(Debug, Args)]

@@ -56,6 +56,11 @@ async fn enrolment(context: &Context, cli: &Cli, entries: &[Entry]) -> Result<Ro
     let (plans, remarks) = plan_enrolments(context, entries).await?;
     check_distinct(&plans, context)?;
     remarks.tell(&context.events);
+    // One machine's run does this first of all, and reports it under its id.
+    for plan in plans.iter().filter(|_| plans.len() > 1) {
+        let checked = context.check_secrets(plan).await.err().filter(|error| error.code == Code::Secret);
+        checked.map_or(Ok(()), |error| Err(Error { message: format!("{}: {error}", plan.id), ..error }))?;
+    }
     if let Some(master) = plans.iter().find(|plan| plan.role == Role::Master)
         && plans.iter().any(|plan| plan.role == Role::Minion)
         && cli.common.master.is_empty()

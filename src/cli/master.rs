@@ -1,4 +1,4 @@
-//! `provision master sign` and `provision master rotate`
+//! `provision master sign`, `rotate` and `setup-pillar`
 
 use std::sync::Arc;
 
@@ -21,6 +21,31 @@ pub async fn sign(args: &ChangeArgs, common: &CommonArgs, terminal: &Arc<Termina
 pub async fn rotate(args: &ChangeArgs, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<()> {
     let outcome = with_change(&args.run, &args.machine, args.force, common, terminal, fleet::rotate).await?;
     show(outcome, terminal);
+    Ok(())
+}
+
+pub async fn set_up_pillar(
+    dry_run: bool,
+    may_restart: bool,
+    common: &CommonArgs,
+    terminal: &Arc<Terminal>,
+) -> Result<()> {
+    let context = setup::context(common, &MachineArgs::default(), Options { dry_run, ..Options::default() }, terminal)?;
+    for master in &context.masters.0 {
+        let changes = fleet::set_up_pillar(&context, master, may_restart).await?;
+        let outcome = match (changes.is_empty(), dry_run) {
+            (true, _) => Outcome::Unchanged,
+            (_, true) => Outcome::Planned,
+            _ => Outcome::Updated,
+        };
+        if terminal.json {
+            terminal
+                .print_json(&json!({"id": null, "master": master.to_string(), "outcome": outcome, "changes": changes}));
+        } else {
+            terminal.print(&format!("the master at {master}: {outcome}"));
+            changes.iter().for_each(|change| terminal.print(&format!("  - {change}")));
+        }
+    }
     Ok(())
 }
 

@@ -2,11 +2,13 @@
 
 mod agents;
 mod args;
+mod audit;
 mod bars;
 mod catalogue;
 mod former_flags;
 mod machines;
 mod master;
+mod pillar;
 mod prompt;
 mod results;
 mod rollout;
@@ -93,6 +95,15 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
         Some(Command::Master(MasterCommand::Sign(args))) => master::sign(args, common, terminal).await.map(|()| None),
         Some(Command::Master(MasterCommand::Rotate(args))) => {
             master::rotate(args, common, terminal).await.map(|()| None)
+        }
+        Some(Command::Master(MasterCommand::SetupPillar { dry_run, no_restart, .. })) => {
+            master::set_up_pillar(*dry_run, !no_restart, common, terminal).await.map(|()| None)
+        }
+        Some(Command::Pillar(args)) => {
+            until_interrupted(terminal, pillar::run(args, &*context(&MachineArgs::default())?, terminal)).await
+        }
+        Some(Command::Audit(args)) => {
+            until_interrupted(terminal, audit::run(args, &*context(&MachineArgs::default())?, terminal)).await
         }
         Some(Command::Recover(named)) => machines::recover(named, common, terminal).await,
         Some(Command::Sync(args)) => sync::run(args, common, terminal).await,

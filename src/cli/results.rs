@@ -32,4 +32,5 @@ pub fn show_among(report: &Report, alike: usize, terminal: &Terminal) {
     if [Outcome::Planned, Outcome::Updated].contains(outcome) {
         report.changes.iter().for_each(|change| terminal.print(&format!("  - {change}")));
     }
+    report.pillar.iter().for_each(|environment| terminal.print(&format!("  {}", super::pillar::summary(environment))));
 }

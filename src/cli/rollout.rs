@@ -26,7 +26,11 @@ pub fn check_distinct(plans: &[Plan], context: &Context) -> Result<()> {
     let mut seen = HashMap::new();
     for plan in plans {
         let way = (&plan.ssh.jump, &plan.ssh.options);
-        let place = plan.host.as_ref().map(|host| format!("{} {:?} {way:?}", host.host, host.port.or(plan.ssh.port)));
+        let place = plan
+            .host
+            .as_ref()
+            .filter(|_| plan.proxy.is_none())
+            .map(|host| format!("{} {:?} {way:?}", host.host, host.port.or(plan.ssh.port)));
         let key = plan.private_key.as_ref().map(|source| source.identity());
         for (what, value) in [("id", Some(plan.id.to_string())), ("address", place), ("priv_key", key)] {
             if let Some(other) = value.and_then(|value| seen.insert((what, value), &plan.id)) {

@@ -15,6 +15,7 @@ use crate::journal::Store;
 use crate::master::{Location, Locations};
 use crate::model::{MasterPlace, MinionId, Version};
 use crate::provider::Providers;
+use crate::secret::Secrets;
 use crate::ssh::{Credentials, Target};
 
 /// The FHS place for root, and the XDG place for anyone else.
@@ -62,6 +63,7 @@ pub fn context(
     let overrides = overrides(common, machine)?;
     let limits = settings.limits(&overrides)?;
     let store = Store::new(&folder(common.state.as_deref(), "/var/lib", "XDG_STATE_HOME", ".local/state")?);
+    let secrets = Secrets::new(settings.vault(&overrides)?);
     Ok(Arc::new(Context {
         masters: masters(common, machine, &settings, &overrides)?,
         settings,
@@ -70,7 +72,7 @@ pub fn context(
         providers: Arc::new(Providers::new(store.clone())),
         store,
         agents: Arc::new(Agents::new(&folder(common.cache.as_deref(), "/var/cache", "XDG_CACHE_HOME", ".cache")?)),
-        credentials: Arc::new(Credentials::new(terminal.prompter(), limits.jump_logins)),
+        credentials: Arc::new(Credentials::new(secrets, terminal.prompter(), limits.jump_logins)),
         turns: Arc::new(Turns::new(limits)),
         looked_up: Arc::default(),
         events: Events::new(terminal.clone()),

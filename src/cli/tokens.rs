@@ -13,9 +13,9 @@ use serde_json::json;
 use super::args::{CommonArgs, MachineArgs, some_time};
 use super::setup::{self, usage};
 use super::terminal::Terminal;
-use crate::config::{Entry, IdPattern, Overrides, Plan, Role};
+use crate::config::{Entry, IdPattern, Overrides, Plan};
 use crate::enrol::{Context, Options};
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Result};
 use crate::join::{self, AuditLog, DEFAULT_PORT, Identity, Ledger, Scope, Terms};
 use crate::model::{Destination, random_token, seconds_since_1970};
 
@@ -211,10 +211,7 @@ fn kept_settings(args: &CreateArgs, common: &CommonArgs) -> Result<Vec<String>> 
 }
 
 fn check_plan(plan: &Plan, is_named: bool, context: &Context) -> Result<()> {
-    if plan.role != Role::Minion || plan.private_key.is_some() {
-        let message = format!("profile `{}` makes no minion, or gives it a key", plan.profile);
-        return Err(Error::new(Code::Settings, message).hint("choose another: a machine that joins makes its own key"));
-    }
+    plan.check_can_join()?;
     if plan.actions.any_at_enrolment() {
         context
             .events

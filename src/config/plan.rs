@@ -8,9 +8,11 @@ use serde_json::{Map, Value as Json};
 
 use super::actions::Actions;
 use super::driver::Driver;
+use super::extensions::Extensions;
 use super::id_pattern::IdPattern;
 use super::inventory::Listing;
 use super::node::{Node, Value};
+use super::pillar::{Pillar, Proxy, check_no_reference};
 use super::read::FromNode;
 use super::secret_source::SecretSource;
 use super::ssh::SshSettings;
@@ -26,6 +28,16 @@ pub const KEYS: &[&str] = &[
     "id_pattern",
     "minion",
     "grains",
+    "saltenv",
+    "pillarenv",
+    "pillar",
+    "proxy",
+    "extensions",
+    "extension_wheels",
+    "vault.address",
+    "vault.token",
+    "vault.namespace",
+    "vault.ca_file",
     "keysize",
     "keygen",
     "make_master",
@@ -87,6 +99,7 @@ pub const SECRET_KEYS: &[&str] = &[
     "priv_key",
     "token",
     "personal_access_token",
+    "vault.token",
 ];
 
 const OFFICIAL_MIRROR: &str = "https://packages.broadcom.com/artifactory/saltproject-generic/onedir";
@@ -104,6 +117,10 @@ pub struct Plan {
     pub agent: AgentSettings,
     pub minion: Map<String, Json>,
     pub grains: Map<String, Json>,
+    pub pillar: Pillar,
+    /// The minion is a proxy for a device, and `host` is the machine that runs it.
+    pub proxy: Option<Proxy>,
+    pub extensions: Extensions,
     pub key_bits: u16,
     pub keygen: Keygen,
     /// A key pair to use instead of a new one.
@@ -177,6 +194,21 @@ impl Plan {
     pub(super) fn read(id: MinionId, profile: &str, provider: &str, driver: Driver, node: &Node) -> Result<Self> {
         check_minion_options(&id, node)?;
         check_master_options(node)?;
+        for table in ["minion", "grains", "master_config", "options"] {
+            node.at(table).map_or(Ok(()), |node| check_no_reference(node, table))?;
+        }
+        let (pillar, proxy) = Pillar::read(node)?;
+        if let Some(action) = node.at("proxy").and(node.at("start_action").or(node.at("sync_after_install"))) {
+            return Err(action
+                .origin
+                .error("salt-call can't act for a proxy minion")
+                .hint("use minion.startup_states; a proxy syncs by itself"));
+        } else if let Some(table) = node.at("proxy").filter(|_| !matches!(driver, Driver::Saltify)) {
+            return Err(table
+                .origin
+                .error("a proxy minion runs on a machine that exists already")
+                .hint("use the provider saltify"));
+        }
         Ok(Self {
             id,
             profile: profile.to_owned(),
@@ -187,6 +219,9 @@ impl Plan {
             agent: AgentSettings::read(node)?,
             minion: node.get("minion")?.unwrap_or_default(),
             grains: node.get("grains")?.unwrap_or_default(),
+            pillar,
+            proxy,
+            extensions: Extensions::read(node)?,
             key_bits: node.get("keysize")?.map_or(2048, |KeyBits(bits)| bits),
             keygen: node.get("keygen")?.unwrap_or(Keygen::Local),
             private_key: node.get("priv_key")?,
@@ -208,6 +243,22 @@ impl Plan {
     /// `alias:driver`, as salt-cloud names a provider.
     pub fn qualified_provider(&self) -> String {
         format!("{}:{}", self.provider.split(':').next().unwrap_or_default(), self.driver.name())
+    }
+
+    pub fn check_can_join(&self) -> Result<()> {
+        let obstacles = [
+            (self.role != Role::Minion, "makes no minion"),
+            (self.private_key.is_some(), "has priv_key"),
+            (self.proxy.is_some(), "is for proxy minions"),
+            (self.extensions.wheels.is_some(), "has extension_wheels"),
+        ];
+        obstacles.iter().find(|(applies, _)| *applies).map_or(Ok(()), |(_, why)| {
+            Err(Error::new(
+                Code::Settings,
+                format!("no machine can join with profile `{}`, since it {why}", self.profile),
+            )
+            .hint("choose another profile, or enrol over SSH"))
+        })
     }
 
     pub fn check_id_pattern(&self) -> Result<()> {

@@ -11,18 +11,18 @@ use super::node::{Node, Origin, Value, join};
 use super::plan::{KEYS, Plan, SECRET_KEYS};
 use super::read::machine_name;
 use super::salt::{Remark, Translation};
+use super::secret_source::{armoured, is_named_as_secret};
 use crate::error::{Code, Error, Result};
 use crate::model::MinionId;
 
-/// Keys whose names hold one of these are masked.
-const SECRET_WORDS: [&str; 7] = ["pass", "secret", "token", "credential", "private", "apikey", "api_key"];
 /// Free text that people put secrets in.
-const UNSHOWN: [&str; 5] = ["user_data", "preflight_cmds", "inline_script", "start_action", "ssh.options"];
+const UNSHOWN: [&str; 6] = ["pillar", "user_data", "preflight_cmds", "inline_script", "start_action", "ssh.options"];
 /// What only an enrolment uses.
 #[rustfmt::skip]
-const FOR_ENROLMENT: [&str; 11] = [
+const FOR_ENROLMENT: [&str; 14] = [
     "minion", "grains", "master_config", "priv_key", "pub_key", "user_data",
     "file_map", "preflight_cmds", "inline_script", "start_action", "sync_after_install",
+    "pillar", "extensions", "extension_wheels",
 ];
 const MASK: &str = "********";
 
@@ -82,6 +82,19 @@ impl Resolved {
     pub fn references(&mut self) -> Vec<Reference> {
         let mut found = Vec::new();
         each_reference(&mut self.node, &mut Vec::new(), &mut |reference, _| found.push(reference));
+        found
+    }
+
+    /// The PGP messages, which the master's keyring may decrypt.
+    pub fn sealed(&self) -> Vec<String> {
+        let (mut found, mut waiting) = (Vec::new(), vec![&self.node]);
+        while let Some(node) = waiting.pop() {
+            match &node.value {
+                Value::Text(text) => found.extend(armoured(text)),
+                Value::List(items) => waiting.extend(items),
+                _ => waiting.extend(node.entries().map(|(_, child)| child)),
+            }
+        }
         found
     }
 
@@ -164,8 +177,7 @@ fn each_reference(node: &mut Node, path: &mut Vec<String>, visit: &mut impl FnMu
         Value::Text(uri) => {
             let reference = Reference { uri: uri.clone(), key: path.join("."), origin: node.origin.clone() };
             // In our own settings, these are for the minion to look up.
-            let is_from_salt =
-                matches!(&node.origin, Origin::File { path, .. } if path.extension().is_none_or(|end| end != "toml"));
+            let is_from_salt = matches!(&node.origin, Origin::File { path, .. } if path.extension().is_none_or(|end| !end.eq_ignore_ascii_case("toml")));
             if is_from_salt || !is_passed_on(&reference.key) {
                 visit(reference, node);
             }
@@ -191,11 +203,6 @@ fn explain(node: &Node, path: &str, all: &mut Vec<Explained>) {
         };
         all.push(Explained { key: dotted, value, origin: child.origin.to_string() });
     }
-}
-
-fn is_named_as_secret(key: &str) -> bool {
-    let key = key.to_lowercase();
-    SECRET_WORDS.iter().any(|word| key.contains(word))
 }
 
 /// `value` without what is named like a secret, or is the password in a URL.

@@ -16,6 +16,7 @@ use super::plan::{AgentSettings, KEYS, SECRET_KEYS};
 use super::resolved::Resolved;
 use super::salt::{Translation, options, script_args};
 use super::toml_source::read_versioned;
+use super::vault::VaultSettings;
 use crate::error::{Result, nearest};
 use crate::model::MasterPlace;
 
@@ -81,12 +82,13 @@ impl Settings {
         lay(&mut settings, &entry.own, &base.driver)?;
         script_args::translate(&mut settings)?;
         check_placement(&overrides.0)?;
-        settings.node.merge(&overrides.0, SECRET_KEYS);
+        merge(&mut settings.node, &overrides.0);
         Ok(Resolved::new(entry, &base.provider, settings))
     }
 
     fn plain_base(&self) -> Base {
-        let mut node = self.defaults.clone();
+        let mut node = Node::empty();
+        merge(&mut node, &self.defaults);
         node.merge(&Node::from_json(&json!({"driver": SALTIFY}), &Origin::BuiltIn), &[]);
         Base { provider: SALTIFY.into(), driver: SALTIFY.into(), settings: Translation::of(node) }
     }
@@ -161,6 +163,10 @@ impl Settings {
         self.without_profile(overrides)?.get("master_restart")
     }
 
+    pub fn vault(&self, overrides: &Overrides) -> Result<VaultSettings> {
+        VaultSettings::read(&self.defaults_under(overrides))
+    }
+
     pub fn limits(&self, overrides: &Overrides) -> Result<Limits> {
         Limits::read(&self.defaults_under(overrides))
     }
@@ -184,16 +190,26 @@ fn lay(settings: &mut Translation, layer: &Layer, driver: &str) -> Result<()> {
             if layer.node.at("agent.version").or(layer.node.at("minion.master")).is_some() {
                 script_args::translate(settings)?;
             }
-            settings.node.merge(&layer.node, SECRET_KEYS);
+            merge(&mut settings.node, &layer.node);
         }
         Dialect::SaltCloud => {
             let ours = options::translate(&layer.node, driver)?;
-            settings.node.merge(&ours.node, SECRET_KEYS);
+            merge(&mut settings.node, &ours.node);
             settings.remarks.extend(ours.remarks);
             settings.script_args = ours.script_args.or(settings.script_args.take());
         }
     }
     Ok(())
+}
+
+/// The two environments are minion options, and the later layer wins however each spells them.
+fn merge(settings: &mut Node, layer: &Node) {
+    settings.merge(layer, SECRET_KEYS);
+    for key in ["saltenv", "pillarenv"] {
+        if let Some(value) = layer.at(key).and_then(|_| settings.take(key)) {
+            settings.put(&format!("minion.{key}"), value);
+        }
+    }
 }
 
 fn check_placement(node: &Node) -> Result<()> {
@@ -206,7 +222,7 @@ fn check_placement(node: &Node) -> Result<()> {
 }
 
 fn check_is_not_general(node: &Node) -> Result<()> {
-    for key in ["masters", "master_python", "master_restart", "limits"] {
+    for key in ["masters", "master_python", "master_restart", "limits", "vault"] {
         if let Some(node) = node.at(key).filter(|node| matches!(node.origin, Origin::File { .. })) {
             return Err(node
                 .origin

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::goal::Goal;
 use super::run::Run;
 use super::{standing, target};
-use crate::bootstrap::FileCopy;
+use crate::bootstrap::{FileCopy, wheels_in};
 use crate::config::Role;
 use crate::error::{Code, Error, Result};
 use crate::journal::{Login, Record, Step};
@@ -23,10 +23,19 @@ impl Run<'_> {
             }
             if goal != Goal::Enrol {
                 self.journal.record.profile.clone_from(&record.profile);
+                self.journal.record.proxy = record.proxy;
             }
         }
         // A secret that is missing must stop the run before a machine is paid for.
-        self.context.credentials.passwords(&self.plan.ssh).await?;
+        match goal {
+            Goal::Enrol => self.context.check_secrets(self.plan).await?,
+            _ => drop(self.context.credentials.passwords(&self.plan.ssh).await?),
+        }
+        if self.journal.record.proxy && self.plan.host.is_none() && self.recorded.is_none() {
+            return Err(
+                Error::new(Code::Usage, "a proxy minion needs a machine to run on").hint("name one with --host")
+            );
+        }
         match self.locate().await? {
             None if self.plan.member.is_some() => {
                 Err(Error::new(Code::Unreachable, "the machine has gone since it was listed")
@@ -45,7 +54,9 @@ impl Run<'_> {
             let master = self.context.master().await?;
             standing::check_masters(master, &self.events)?;
             standing::check_id_is_free(&master.keys(&self.plan.id).await?, &self.context.options)?;
+            self.pillar_changes().await?;
         }
+        self.plan.extensions.wheels.as_deref().map(wheels_in).transpose()?;
         FileCopy::list(&self.plan.actions.files)?;
         let draft = provider.draft(name).await?;
         self.report.changes.push(format!("create {}", draft.summary));

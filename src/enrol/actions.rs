@@ -56,6 +56,9 @@ impl Run<'_> {
         {
             self.events.warn("it has no minion, so start_action and sync_after_install are not run");
         }
+        if plan.role != Role::Minion && !(plan.extensions.wanted.is_empty() && plan.pillar.values.is_empty()) {
+            self.events.warn("it has no minion, so it is given no extensions and no pillar");
+        }
         for line in &plan.actions.after {
             match context.interruptible(plan, self.run_line("inline_script", line)).await {
                 Ok(()) => {}

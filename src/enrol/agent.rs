@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use super::goal::Goal;
 use super::run::Run;
 use crate::agent::{Agent, Payload};
-use crate::bootstrap::Facts;
-use crate::config::AgentChoice;
+use crate::bootstrap::{Facts, wheels_in};
+use crate::config::{AgentChoice, Requirement};
 use crate::error::{Code, Error, Result};
 use crate::journal::Step;
 use crate::model::Version;
@@ -59,6 +59,9 @@ impl Run<'_> {
                     Ok(None)
                 }
             };
+        }
+        if self.journal.record.proxy && facts.installed.is_some() && goal != Goal::Upgrade {
+            return Ok(None);
         }
         // Upgrading the master must not make the next run upgrade a fleet.
         if enrolled && facts.installed.is_some() && goal != Goal::Upgrade && (goal != Goal::Enrol || by_default) {
@@ -120,6 +123,19 @@ impl Run<'_> {
             Error::new(Code::Agent, format!("no release of Salt {} is known", line.unwrap_or_default()))
                 .hint("name a whole version, such as 3007.16")
         })
+    }
+
+    /// All that the agent is to have, or none if nothing is to be done. A new agent may have another Python.
+    pub fn missing_extensions(&self, facts: &Facts, new_agent: bool, goal: Goal) -> Result<Vec<Requirement>> {
+        let installed = facts.installed.as_ref().map_or(&[][..], |salt| &salt.extensions);
+        let wanted = if goal == Goal::Enrol { self.plan.extensions.beside(installed) } else { installed.to_vec() };
+        if wanted.is_empty() || (!new_agent && wanted.iter().all(|each| installed.contains(each))) {
+            return Ok(Vec::new());
+        } else if !new_agent && facts.installed.as_ref().is_some_and(|salt| !salt.is_onedir()) {
+            return Err(Error::new(Code::UnsupportedMachine, "its Salt is no onedir, so it takes no extensions")
+                .hint("install them with the machine's own packages, and remove `extensions`"));
+        }
+        self.plan.extensions.wheels.as_deref().map(wheels_in).transpose().map(|_| wanted)
     }
 
     /// The agent, and the file to send.

@@ -81,6 +81,7 @@ pub async fn advance(
     from: Option<IpAddr>,
 ) -> Result<Option<Progress>> {
     plan.check_id_pattern()?;
+    plan.check_can_join()?;
     let facts = Facts::read(said.clone(), Some(voucher.host().to_owned()))?;
     let key = match said.text("minted") {
         Some(text) => Some(
@@ -214,15 +215,18 @@ impl Join<'_> {
         facts.check_config_is_writable()?;
         let version = &run.context.master().await?.facts.version;
         let agent = run.agent_for_minion(facts, version, false, Goal::Enrol).await?;
+        let extensions = run.missing_extensions(facts, agent.is_some(), Goal::Enrol)?;
+        run.pillar_changes().await?;
         let upload = run.upload_of(agent.as_ref(), facts).await?;
         let agent = upload.as_ref().map(|(agent, _, payload)| (agent, payload));
-        Ok(join::prepare(facts, agent, &self.config().await?.masters, run.plan.key_bits))
+        Ok(join::prepare(facts, agent, &self.config().await?.masters, &extensions, run.plan.key_bits))
     }
 
     async fn claim(&mut self, resuming: bool) -> Result<String> {
         let Run { context, plan, .. } = self.run;
         let key = self.key.clone().filter(|_| self.said.has("minted"));
         let key = key.ok_or_else(|| Error::new(Code::Usage, "the request has no key"))?;
+        let pillar = self.run.pillar_changes().await?;
         if !resuming {
             let holdings = self.check_vacancy().await?;
             self.run.report.agent_version =
@@ -240,6 +244,7 @@ impl Join<'_> {
             return if resuming { Err(error) } else { context.store.remove_journal(&plan.id).and(Err(error)) };
         }
         self.run.accept_key().await?;
+        self.run.store_pillar(&pillar).await?;
 
         let (config, new_agent) = (self.config().await?, self.said.has("new_agent"));
         let files =
@@ -276,6 +281,7 @@ impl Join<'_> {
     async fn prove(&mut self) -> Result<(String, Option<&'static str>)> {
         let is_late = self.run.journal.deadline.is_some_and(|deadline| deadline <= seconds_since_1970());
         if self.run.journal.proved || self.reads_nonce(ONE_ROUND).await? {
+            self.run.prove_pillar().await?;
             self.run.commit(Outcome::Enrolled).await?;
             return Ok((join::finish(&format!("{}: enrolled", self.run.plan.id)), Some("enrolled")));
         }

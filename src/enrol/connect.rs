@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use sha2::{Digest, Sha256};
+
 use super::run::Run;
 use super::target;
 use crate::bootstrap::{Facts, Machine};
@@ -15,6 +17,7 @@ impl Run<'_> {
     pub async fn connect(&mut self, target: &Target) -> Result<()> {
         self.enter(Stage::Connect).await?;
         self.report.host = Some(target.destination.host.clone());
+        self.await_turn(target).await?;
         let login = match self.log_in(target).await {
             // With no master, no mending of SSH would help.
             Err(error) if !self.masterless => return self.context.master().await.and(Err(error)),
@@ -25,6 +28,17 @@ impl Run<'_> {
         if self.seeded_key.is_some() && self.seeded_key == login.host_keys.machine && !self.context.options.dry_run {
             self.replace_host_key(target, login).await?;
         }
+        Ok(())
+    }
+
+    async fn await_turn(&mut self, Target { destination, settings, .. }: &Target) -> Result<()> {
+        let port = destination.port.or(settings.port).unwrap_or(22);
+        let place =
+            format!("{:?}", (&destination.host, port, &settings.jump, &settings.options, &settings.proxy_command));
+        let waiting = || self.events.debug("waiting for another run on its machine");
+        self.machine_lock = None;
+        self.machine_lock =
+            Some(self.context.store.machine_lock(&hex::encode(&Sha256::digest(place)[..12]), waiting).await?);
         Ok(())
     }
 
@@ -58,7 +72,7 @@ impl Run<'_> {
     async fn log_in(&mut self, target: &Target) -> Result<Login> {
         let connection = Connection::open(target, &self.context.credentials, &self.events).await?;
         let login = self.journal.record.login.insert(target::login_of(target, &connection)).clone();
-        if let Some(earlier) = self.machine.replace(Machine::new(connection)) {
+        if let Some(earlier) = self.machine.replace(Machine::new(connection, self.journal.record.proxy_id())) {
             earlier.close().await;
         }
         Ok(login)

@@ -81,7 +81,7 @@ impl Context {
     }
 
     /// A master that we installed is reached by its record.
-    async fn way_to(&self, named: &Location) -> Result<Location> {
+    pub async fn way_to(&self, named: &Location) -> Result<Location> {
         let mut location = named.clone();
         let id = location.remote.as_ref().and_then(|target| target.destination.host.parse().ok());
         let record = id.map(|id| self.store.record(&id)).transpose()?.flatten();

@@ -2,10 +2,12 @@
 
 use super::agent::NewAgent;
 use super::goal::Goal;
+use super::pillar::PillarChanges;
 use super::prove::Answer;
 use super::run::Run;
 use super::standing;
 use crate::bootstrap::{Facts, Init, MasterLink, MinionConfig};
+use crate::config::Requirement;
 use crate::error::{Code, Error, Result};
 use crate::event::Event;
 use crate::journal::Minion;
@@ -23,6 +25,8 @@ pub struct Work {
     /// No job has shown yet that this machine is the kept key's holder.
     pub key_in_doubt: bool,
     pub config: Option<MinionConfig>,
+    pub extensions: Vec<Requirement>,
+    pub pillar: PillarChanges,
     pub take_over: bool,
     pub keys_before: Holdings,
 }
@@ -35,6 +39,10 @@ impl Run<'_> {
         let holdings = link.holdings(&self.plan.id).await?;
         let (master, keys) = (&link.facts, holdings.merged());
         let (options, identity) = (&self.context.options, &facts.identity);
+        if self.journal.record.proxy && facts.init != Init::Systemd {
+            return Err(Error::new(Code::UnsupportedMachine, "a proxy minion needs systemd")
+                .hint("name another machine with --host"));
+        }
         standing::check_signing_key(self.plan, master, &self.events)?;
 
         let (own_key, answer) = match holdings.disagree() {
@@ -55,10 +63,13 @@ impl Run<'_> {
         let config = config.filter(|config| !enrolled || !differences(config, facts).is_empty());
         let has_salt_files = identity.has_foreign_config
             || (!enrolled && (identity.has_private_key || identity.configured_id.is_some()));
+        let agent = self.agent_for_minion(facts, &master.version, enrolled, goal).await?;
         let work = Work {
+            extensions: self.missing_extensions(facts, agent.is_some(), goal)?,
+            pillar: if goal == Goal::Enrol { self.pillar_changes().await? } else { Vec::new() },
             given_key: if enrolled { None } else { self.given_key().await? },
             outcome: if enrolled { Outcome::Updated } else { Outcome::Enrolled },
-            agent: self.agent_for_minion(facts, &master.version, enrolled, goal).await?,
+            agent,
             kept_key: own_key.filter(|_| goal != Goal::Rekey),
             key_in_doubt: enrolled && answer != Answer::Here,
             take_over: options.takeover && has_salt_files && config.is_some(),
@@ -196,6 +207,11 @@ fn changes(work: &Work, facts: &Facts, answer: Answer) -> Vec<String> {
     }
     changes.extend(work.agent.as_ref().map(|agent| format!("install Salt {}", agent.version())));
     changes.extend(work.config.iter().flat_map(|config| differences(config, facts)));
+    let extensions = Vec::from_iter(work.extensions.iter().map(Requirement::as_str));
+    changes.extend((!extensions.is_empty()).then(|| format!("install {}", extensions.join(", "))));
+    changes.extend(work.pillar.first().map(|(_, change)| {
+        if change.after.is_some() { "store its pillar" } else { "remove its stored pillar" }.into()
+    }));
     if work.kept_key.is_none() {
         let replacing = work.keys_before.accepted().next().is_some();
         changes.push(if replacing { "accept a new key, and revoke the old one" } else { "accept a new key" }.into());

@@ -40,7 +40,11 @@ impl Run<'_> {
             self.machine().preflight(masters, &events).await?.or(self.report.agent_version.take());
         if work.key_in_doubt && !self.machine().holds_its_key().await? {
             return Err(standing::id_taken("the machine has this id's public key, but not its private key")
-                .hint("remove /etc/salt/pki/minion on the machine, then choose another id or add --replace"));
+                .hint("remove its folder in /etc/salt/pki on the machine, then choose another id or add --replace"));
+        }
+        if !work.extensions.is_empty() {
+            let wheels = self.plan.extensions.wheels.as_deref();
+            self.machine().extend_agent(&work.extensions, wheels).await?;
         }
         Ok(())
     }
@@ -64,7 +68,8 @@ impl Run<'_> {
         self.record_minion(&key, self.context.master().await?.facts.trust());
         self.journal.steps.extend(Self::preseeding(&work.keys_before, &key));
         self.context.store.save_journal(&self.journal)?;
-        self.accept_key().await
+        self.accept_key().await?;
+        self.store_pillar(&work.pillar).await
     }
 
     /// Listens for the minion before it is started.

@@ -43,7 +43,7 @@ pub async fn stages(run: &mut Run<'_>) -> Result<Outcome> {
     let events = run.events.clone();
     run.machine().preflight(&[], &events).await?;
     run.enter(Stage::Configure).await?;
-    run.machine().configure_master(&config, agent.is_some(), &facts).await?;
+    run.machine().configure_master(&config, &facts).await?;
     run.enter(Stage::Start).await?;
     run.will(Step::Start)?;
     run.machine().start_master().await?;

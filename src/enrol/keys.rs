@@ -67,6 +67,7 @@ impl Run<'_> {
     async fn revoke_at(&self, link: &Link, keys: &[PublicPem]) -> Result<()> {
         let ours = Vec::from_iter(keys.iter().map(Some).chain([None]));
         if link.swap_keys(&self.plan.id, &Keys::default(), &ours).await? {
+            link.put_pillar(&self.plan.id, None).await?;
             link.forget(&self.plan.id).await?;
         } else {
             self.events.warn("somebody has accepted another key for this id since; that one stays");

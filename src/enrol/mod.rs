@@ -13,6 +13,7 @@ mod install;
 mod install_master;
 mod keys;
 mod looked_up;
+mod pillar;
 mod planning;
 mod prove;
 mod remove;
@@ -28,6 +29,7 @@ mod without_minion;
 pub use self::by_token::{Progress, Request, Voucher, advance, overdue_join, reap};
 pub use self::context::{Context, Options};
 pub use self::goal::Goal;
+pub use self::pillar::asker;
 pub use self::remove::{describe_removal, remove};
 pub use self::report::Report;
 use self::run::Run;
@@ -55,6 +57,9 @@ pub async fn enrol(context: &Context, plan: &Plan, goal: Goal) -> Report {
         Ok(outcome) => run.commit(outcome).await,
         Err(error) => Err(run.undo(error).await),
     };
+    if context.options.dry_run && result.is_ok() && (role, goal) == (Role::Minion, Goal::Enrol) {
+        run.summarise_pillar().await;
+    }
     if matches!((role, &result), (_, Ok(Outcome::Enrolled)) | (Role::Agent | Role::Bare, Ok(Outcome::Updated))) {
         run.act_last().await;
     }
@@ -71,7 +76,9 @@ async fn stages(run: &mut Run<'_>, goal: Goal) -> Result<Outcome> {
     let facts = run.probe().await?;
 
     // Every refusal comes before the first change.
-    let Some(work) = run.decide(&facts, goal).await? else { return Ok(Outcome::Unchanged) };
+    let Some(work) = run.decide(&facts, goal).await? else {
+        return run.prove_device().await.map(|()| Outcome::Unchanged);
+    };
     if run.context.options.dry_run {
         return Ok(Outcome::Planned);
     }

@@ -9,7 +9,7 @@ use crate::event::Event;
 use crate::journal::Record;
 
 impl Context {
-    /// Has the master look up any `sdb://` values.
+    /// Has the master look up any `sdb://` values, and decrypt what it can.
     pub async fn plan(&self, mut resolved: Resolved) -> Result<Plan> {
         let mut known = self.looked_up.sdb.lock().await;
         for reference in resolved.references() {
@@ -19,6 +19,15 @@ impl Context {
                 let master = self.master().await.map_err(|error| reference.error(&error.message))?;
                 let value = master.first().sdb(&reference.uri, profiles.into_iter().collect()).await?;
                 known.insert(reference.uri.clone(), value.map_err(|why| reference.error(&why))?);
+            }
+        }
+        // The master's keyring comes first, since the user's may ask for a passphrase.
+        for message in resolved.sealed() {
+            if known.insert(message.clone(), serde_json::Value::Null).is_none()
+                && let Some(master) = self.master_if_any().await
+                && let Some(text) = master.first().decrypt(&message).await?
+            {
+                self.credentials.secrets.learn(&message, text).await;
             }
         }
         resolved.into_plan(&known)

@@ -53,8 +53,11 @@ impl Run<'_> {
     pub async fn prove(&mut self, work: &Work, watch: Watch) -> Result<()> {
         self.enter(Stage::Prove).await?;
         // A ping is proof enough only if no other machine has an accepted key for this id.
-        let nonce =
-            if work.keys_before.accepted().next().is_some() { Some(self.machine().leave_nonce().await?) } else { None };
+        let nonce = if work.keys_before.accepted().next().is_some() || self.journal.record.proxy {
+            Some(self.machine().leave_nonce().await?)
+        } else {
+            None
+        };
         let (master, limit) = (self.context.master().await?, self.plan.answer_timeout);
         let (job, expected) = match &nonce {
             Some(nonce) => (vec!["file.read", &nonce.path], Value::from(nonce.value.as_str())),
@@ -82,7 +85,26 @@ impl Run<'_> {
             }
             was_running = running;
         }
-        self.machine().remove_nonce().await
+        if !work.pillar.is_empty() {
+            self.prove_pillar().await?;
+        }
+        self.machine().remove_nonce().await?;
+        self.prove_device().await
+    }
+
+    /// A proxy passes a ping on to its device.
+    pub async fn prove_device(&mut self) -> Result<()> {
+        if !self.journal.record.proxy {
+            return Ok(());
+        }
+        let answer = self.context.master().await?.ask(&self.plan.id, &["test.ping"], self.plan.answer_timeout).await?;
+        if answer == Some(Value::Bool(true)) {
+            return Ok(());
+        }
+        let log = if self.journal.steps.is_empty() { Vec::new() } else { self.machine().diagnose().await?.log };
+        Err(Error::new(Code::NoAnswer, "the proxy minion runs, but its device does not answer")
+            .hint("check the device's address and login in `proxy`")
+            .log(log))
     }
 }
 

@@ -102,7 +102,12 @@ impl Run<'_> {
             return self.context.store.remove_journal(id).map(|()| Outcome::Destroyed);
         } else if is_unknown && !self.context.overrides.sets("host") {
             if !options.no_revoke {
-                self.context.master().await?.check_all_reached()?;
+                let master = self.context.master().await?;
+                master.check_all_reached()?;
+                // Salt's own commands may have deleted the key.
+                for link in master.links.iter().filter(|_| !options.dry_run) {
+                    link.put_pillar(id, None).await?;
+                }
             }
             self.events.note("there is no key and no record of this id, so nothing to remove");
             self.mention_spared_machine().await;
@@ -131,8 +136,13 @@ impl Run<'_> {
         if let Some(other) =
             others.iter().find(|other| destroy && own.login.is_some() && machine(other) == machine(own))
         {
-            return Err(Error::new(Code::MachineTaken, format!("its machine is now on record as {}", other.id))
-                .hint("add --keep-machine to revoke only this id"));
+            let (relation, first) = if other.proxy {
+                ("runs the proxy minion", "remove that first, or ")
+            } else {
+                ("is now on record as", "")
+            };
+            return Err(Error::new(Code::MachineTaken, format!("its machine {relation} {}", other.id))
+                .hint(format!("{first}add --keep-machine to revoke only this id")));
         }
         let is_its_minion = |other: &&Record| {
             let mut masters = other.master.iter().flat_map(|masters| Locations::names_in(masters));

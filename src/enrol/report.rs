@@ -1,6 +1,7 @@
 use serde::Serialize;
 
 use crate::error::Error;
+use crate::master::Environment;
 use crate::model::{MinionId, Outcome, Trust, Version};
 
 /// How one machine's run ended. This is the line that `--json` prints.
@@ -16,6 +17,9 @@ pub struct Report {
     pub seconds: f64,
     /// What was done, or with `--dry-run` what would be.
     pub changes: Vec<String>,
+    /// With `--dry-run`, the pillar environments that have something for it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pillar: Vec<Environment>,
     /// What a failed run could not, or was told not to, undo.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left: Vec<String>,
@@ -34,6 +38,7 @@ impl Report {
             agent_version: None,
             seconds: 0.0,
             changes: Vec::new(),
+            pillar: Vec::new(),
             left: Vec::new(),
             error: None,
         }

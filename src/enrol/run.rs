@@ -36,6 +36,7 @@ pub struct Run<'a> {
     pub seeded_key: Option<HostKey>,
     provider: Option<Arc<dyn Provider>>,
     lock: Option<Lock>,
+    pub machine_lock: Option<Lock>,
     began: Instant,
 }
 
@@ -53,6 +54,7 @@ impl<'a> Run<'a> {
             login: None,
             minion: None,
             listing: plan.listing.clone(),
+            proxy: plan.proxy.is_some(),
             synced: plan.member.is_some(),
             token: None,
             join_run: None,
@@ -71,6 +73,7 @@ impl<'a> Run<'a> {
             seeded_key: None,
             provider: None,
             lock: None,
+            machine_lock: None,
             began: Instant::now(),
         }
     }

@@ -208,6 +208,10 @@ impl Run<'_> {
                         .elsewhere
                         .extend(taken_back.err().map(|error| left("the new key, accepted on the master", error)));
                 }
+                Step::Pillar { at, before } => {
+                    let restored = self.put_pillar(at, before.as_deref()).await;
+                    remains.elsewhere.extend(restored.err().map(|error| left("its new pillar, on the master", error)));
+                }
                 Step::Install if keep => self
                     .report
                     .left
@@ -276,7 +280,10 @@ impl Run<'_> {
             }
             (opened, _) => opened?,
         };
-        self.machine.insert(Machine::new(connection)).settle(&self.journal.run, how).await
+        self.machine
+            .insert(Machine::new(connection, self.journal.record.proxy_id()))
+            .settle(&self.journal.run, how)
+            .await
     }
 }
 

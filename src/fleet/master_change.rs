@@ -10,7 +10,7 @@ use crate::journal::{ChangeKind, MasterChange};
 use crate::master::{Control, Master};
 use crate::model::{MinionId, Outcome};
 
-const START_TIMEOUT: Duration = Duration::from_secs(120);
+pub(super) const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Change<'a> {
     pub context: &'a Arc<Context>,

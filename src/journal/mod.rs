@@ -33,6 +33,11 @@ pub enum Step {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         at: Option<String>,
     },
+    /// The id's stored pillar was changed at this master. `before` is encrypted.
+    Pillar {
+        at: String,
+        before: Option<String>,
+    },
     Start,
     /// The whole of a `-d`, which is finished and never undone.
     Remove {
@@ -112,6 +117,11 @@ impl Store {
 
     pub fn try_lock(&self, id: &MinionId) -> Result<Option<Lock>> {
         durable::try_lock(&self.folder.join("locks").join(id.as_str()))
+    }
+
+    /// One run at a time for a machine, which may have many proxy minions.
+    pub async fn machine_lock(&self, name: &str, waiting: impl FnOnce()) -> Result<Lock> {
+        durable::lock(&self.folder.join("locks/.machines").join(name), waiting).await
     }
 
     /// For something that a provider must do one call at a time.

@@ -27,6 +27,9 @@ pub struct Record {
     pub minion: Option<Minion>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub listing: Option<Listing>,
+    /// It is a proxy minion, and `login` is the machine that runs it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub proxy: bool,
     /// `sync` looks after it, and revokes it when `instance` has gone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub synced: bool,
@@ -57,6 +60,10 @@ pub struct Minion {
 }
 
 impl Record {
+    pub fn proxy_id(&self) -> Option<&MinionId> {
+        self.proxy.then_some(&self.id)
+    }
+
     /// Whether its address is asked of a provider each time, and not read from the record.
     pub fn has_provider_address(&self) -> bool {
         self.driver != "saltify" && self.token.is_none()

@@ -39,6 +39,13 @@ const MODULES: &[(&str, &str)] = &modules![
     "bridge_sdb",
     "bridge_pillar",
     "bridge_own_pillar",
+    "bridge_gpg",
+    "bridge_stored_pillar",
+    "bridge_setup",
+    "bridge_top",
+    "bridge_preview",
+    "bridge_audit_pillar",
+    "bridge_audit",
     "bridge_main"
 ];
 

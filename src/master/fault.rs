@@ -51,6 +51,15 @@ impl Fault {
                 format!("the master is set to sign, but has no {message}"),
                 "restart salt-master, which then makes it",
             ),
+            ("no_gpg", _) => (Code::Master, format!("gpg is not installed on {machine}"), "install gnupg there"),
+            ("no_pillar_store", _) => (
+                Code::PillarNotSetUp,
+                format!("the master of {location} can't keep this machine's pillar: {message}"),
+                "run `provision master setup-pillar`",
+            ),
+            ("setup_by_hand", _) => {
+                (Code::Master, format!("the master of {location}: {message}"), "then run this again")
+            }
             ("unresponsive", _) => {
                 (Code::TimedOut, format!("the master took no job: {message}"), "check its load and its log")
             }

@@ -25,10 +25,16 @@ pub struct Pipes {
     pub host: Option<String>,
 }
 
-pub async fn launch(location: &Location, credentials: &Arc<Credentials>, events: &Events) -> Result<Pipes> {
+/// `purpose` is `setup` for a bridge that stays root, and otherwise `work`.
+pub async fn launch(
+    location: &Location,
+    purpose: &'static str,
+    credentials: &Arc<Credentials>,
+    events: &Events,
+) -> Result<Pipes> {
     let python = location.python.clone().unwrap_or_default();
     let script = format!(
-        "{FIND_PYTHON}\nexec_master_python {} -c {} {}",
+        "{FIND_PYTHON}\nexec_master_python {} -c {} {} {purpose}",
         quote(&python.to_string_lossy()),
         quote(LOADER),
         quote(&location.config_dir.to_string_lossy())

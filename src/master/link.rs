@@ -27,7 +27,7 @@ pub struct Link {
 
 impl Link {
     pub(super) async fn open(location: &Location, credentials: &Arc<Credentials>, events: &Events) -> Result<Self> {
-        let pipes = launch::launch(location, credentials, events).await?;
+        let pipes = launch::launch(location, "work", credentials, events).await?;
         let host = pipes.host.clone();
         let (client, facts) = Client::start(pipes, location, events).await?;
         events.debug(format!("the master is Salt {}; its minions are {}", facts.version, facts.trust()));
@@ -100,9 +100,9 @@ impl Link {
         self.client.request("sdb", json!({"uri": uri, "profiles": profiles})).await
     }
 
-    /// Where the pillar singles this id out, if it does.
-    pub async fn own_pillar(&self, minion: &MinionId) -> Result<Option<String>> {
-        self.client.request("own_pillar", json!({"minion": minion})).await
+    /// For each finding its code, its place, and what it is about.
+    pub async fn audit(&self) -> Result<Vec<(String, String, String)>> {
+        self.client.request("audit", json!({})).await
     }
 
     /// Sends a job and returns its id. The answer comes to whoever watches the minion.

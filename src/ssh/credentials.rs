@@ -32,9 +32,9 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub fn new(prompter: Option<Arc<dyn Prompter>>, jump_logins: usize) -> Self {
+    pub fn new(secrets: Secrets, prompter: Option<Arc<dyn Prompter>>, jump_logins: usize) -> Self {
         Self {
-            secrets: Secrets::default(),
+            secrets,
             jump_queues: JumpQueues::new(jump_logins),
             prompter,
             typed: Mutex::default(),

@@ -75,6 +75,11 @@ pub fn translate(layer: &Node, driver: &str) -> Result<Translation> {
             ("script" | "os", Value::Text(name)) if name.contains("bootstrap") && !name.contains('/') => {
                 ours.remark(option, node, None)
             }
+            // Ours, which salt-cloud lacks. They are not among the options, since they are good names for machines.
+            ("pillar" | "proxy", Value::Table(_))
+            | ("id_pattern" | "saltenv" | "pillarenv" | "extensions" | "extension_wheels", _) => {
+                ours.node.put(option, node.clone())
+            }
             ("script_args", _) => ours.script_args = Some(node.clone()),
             ("inline_script", _) => ours.node.put(option, unescaped(node)),
             ("make_minion", Value::Bool(wanted)) => ours.node.put("agent_only", node.with(Value::Bool(!wanted))),

@@ -13,7 +13,7 @@ from bridge_wire import BridgeError
 Options = Dict[str, Any]
 
 
-def load(config_dir: str) -> Options:
+def read(config_dir: str) -> Options:
     import salt.config
 
     path = os.path.join(config_dir, "master")
@@ -30,13 +30,18 @@ def load(config_dir: str) -> Options:
                 open(os.path.join(path + ".d", name)).close()
     options: Options = salt.config.master_config(path, exit_on_config_errors=True)
     options["__role"] = "master"
+    return options
 
+
+def load(config_dir: str, as_masters_user: bool) -> Options:
+    options, path = read(config_dir), os.path.join(config_dir, "master")
     try:
         os.listdir(options["pki_dir"])
     except FileNotFoundError:
         configured = os.path.exists(path) or os.path.exists(path + ".d")
         raise BridgeError("stopped" if configured else "no_master") from None
-    _become(options["user"])
+    if as_masters_user:
+        _become(options["user"])
     _check_running(options)
     return options
 

@@ -12,23 +12,33 @@ import bridge_config
 import bridge_facts
 import bridge_own_pillar
 import bridge_sdb
+from bridge_audit import Audit
 from bridge_bus import Bus
+from bridge_gpg import Keyring
 from bridge_keys import KeyRing
 from bridge_own_keys import OwnKeys
 from bridge_pillar import Compilers
+from bridge_preview import Preview
+from bridge_setup import Setup
 from bridge_store import open_store
+from bridge_stored_pillar import StoredPillars
 from bridge_wire import BridgeError, send
 
 
-def start(config_dir: str) -> dict[str, Callable[..., Any]]:
+def start(config_dir: str, purpose: str) -> dict[str, Callable[..., Any]]:
     try:
         import salt.version
     except ImportError as error:
         raise BridgeError("no_salt", f"{sys.executable}: {error}") from None
     version = salt.version.__version__
-    options = bridge_config.load(config_dir)
+    options = bridge_config.load(config_dir, as_masters_user=purpose != "setup")
     store = open_store(options)
     facts = bridge_facts.gather(options, store)
+    if purpose == "setup":
+        send("ready", dict(facts, version=version))
+        setup = Setup(options)
+        return {"plan": setup.plan, "apply": setup.apply, "undo": setup.undo, "finish": setup.finish}
+    compilers, stored = Compilers(options), StoredPillars(options)
     keys, bus = KeyRing(options, store, int(version.split(".")[0])), Bus(options)
     send("ready", dict(facts, version=version))
     return {
@@ -42,7 +52,13 @@ def start(config_dir: str) -> dict[str, Callable[..., Any]]:
         "rotation_pending": keys.rotation_pending,
         "fire": bus.fire,
         "publish": bus.publish,
-        "own_pillar": functools.partial(bridge_own_pillar.find, Compilers(options)),
+        "own_pillar": functools.partial(bridge_own_pillar.find, compilers),
+        "pillar_rules": Preview(compilers).rules,
+        "pillar_preview": Preview(compilers).show,
+        "pillar_change": stored.change,
+        "put_pillar": stored.put,
+        "decrypt": Keyring(options).decrypt,
+        "audit": Audit(compilers, store, facts).run,
         "sdb": functools.partial(bridge_sdb.look_up, options),
     }
 
@@ -57,11 +73,11 @@ def describe(error: BaseException) -> dict[str, str]:
     return BridgeError("failed", f"{type(error).__name__}: {error}").details
 
 
-def main(config_dir: str) -> None:
+def main(config_dir: str, purpose: str) -> None:
     config_dir = os.path.abspath(config_dir)
     os.chdir("/")
     try:
-        operations = start(config_dir)
+        operations = start(config_dir, purpose)
     except (Exception, SystemExit) as error:
         send("fatal", describe(error))
         os._exit(1)

@@ -54,6 +54,10 @@ class FileStore:
     def accepted_ids(self) -> list[str]:
         return sorted(set(os.listdir(self.shared / "minions")) - {".key_cache"})
 
+    def all_ids(self) -> list[str]:
+        paths = (path for folder in FOLDERS.values() for path in (self.shared / folder).glob("*"))
+        return sorted({path.name for path in paths if path.is_file()} - {".key_cache"})
+
     def get(self, minion: str) -> Keys:
         return {state: _read(self.shared / folder / minion) for state, folder in FOLDERS.items()}
 
@@ -84,6 +88,9 @@ class CacheStore:
 
     def accepted_ids(self) -> list[str]:
         return sorted(minion for minion in self.cache.list("keys") if self.get(minion)["accepted"])
+
+    def all_ids(self) -> list[str]:
+        return sorted({*self.cache.list("keys"), *self.cache.list("denied_keys")})
 
     def get(self, minion: str) -> Keys:
         keys: Keys = dict.fromkeys(FOLDERS)

@@ -12,4 +12,4 @@ print('@bridge {"loading": {}}', flush=True)
 for name, source in json.loads(sys.stdin.readline()):
     sys.modules[name] = types.ModuleType(name)
     exec(compile(source, name + ".py", "exec"), vars(sys.modules[name]))
-sys.modules["bridge_main"].main(sys.argv[1])
+sys.modules["bridge_main"].main(*sys.argv[1:])

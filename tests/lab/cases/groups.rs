@@ -68,6 +68,7 @@ lab_tests! {
         admin.run("sync -p cloud").exits(0).says("web-1 is not listed, but is not revoked");
         terminate(&ocean, &["web-1", "web-2", "web-3"]);
         admin.run("sync -p cloud").fails(3, "empty_group");
+        assert!(admin.run("audit --no-ping").exits(1).reports().iter().map(|it| &it["code"]).eq(["machine_gone"; 3].iter()));
         launch(&ocean, "web-1", "front");
         ocean.sabotage(|request| (request == "GET droplets").then_some(Fault::FailBefore));
         admin.run("sync -p cloud").fails(75, "provider_unavailable");

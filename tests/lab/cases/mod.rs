@@ -1,4 +1,5 @@
 mod agents;
+mod audits;
 mod contract;
 mod digitalocean;
 mod enrolment;
@@ -11,7 +12,9 @@ mod logins;
 mod machines;
 mod master_changes;
 mod masters;
+mod pillar;
 mod privilege;
+mod proxies;
 mod routes;
 mod salt_files;
 mod salt_options;

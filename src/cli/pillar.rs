@@ -1,0 +1,86 @@
+//! `provision pillar`
+
+use clap::Args;
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use super::terminal::Terminal;
+use super::{Ending, setup};
+use crate::config::Entry;
+use crate::enrol::{Context, asker};
+use crate::error::{Class, Result};
+use crate::master::Environment;
+
+#[derive(Debug, Args)]
+pub struct PillarArgs {
+    /// The minion id, which need not exist
+    name: String,
+    /// With this profile's environments, grains and pillar [default: as on record]
+    #[arg(short, long)]
+    profile: Option<String>,
+    /// Show the values too
+    #[arg(long, alias = "show-values")]
+    reveal: bool,
+}
+
+/// Fails if any of it does not render.
+pub async fn run(args: &PillarArgs, context: &Context, terminal: &Terminal) -> Result<Ending> {
+    let id = setup::ids(std::slice::from_ref(&args.name))?.remove(0);
+    let plan = match context.store.record(&id)?.filter(|_| args.profile.is_none()) {
+        Some(record) => context.plan_for(&record).await?,
+        None => {
+            context
+                .plan(context.settings.resolve(&Entry::new(id, args.profile.as_deref()), &context.overrides)?)
+                .await?
+        }
+    };
+    if let Err(error) = plan.check_id_pattern() {
+        context.events.warn(error.message);
+    }
+    let planned = match args.profile {
+        Some(_) if args.reveal => Some(context.credentials.secrets.fill(&plan.pillar).await?),
+        Some(_) => Some(plan.pillar.values.clone().into()),
+        None => None,
+    };
+    let preview = context.master().await?.first().pillar_preview(&asker(&plan), planned, args.reveal).await?;
+    if terminal.json {
+        let mut shown = json!({"id": plan.id});
+        shown.as_object_mut().expect("an object").extend(json!(preview).as_object().cloned().unwrap_or_default());
+        terminal.print_json(&shown);
+    } else {
+        let show_keys = |keys: &IndexMap<String, Value>| {
+            keys.iter().for_each(|(key, value)| {
+                terminal.print(&if args.reveal { format!("    {key} = {value}") } else { format!("    {key}") })
+            })
+        };
+        for environment in &preview.environments {
+            terminal.print(&heading(environment));
+            for rule in &environment.rules {
+                terminal.print(&format!("  '{}' at {}: {}", rule.target, rule.place, rule.sls.join(", ")));
+            }
+            environment.keys.iter().for_each(show_keys);
+            environment.errors.iter().for_each(|error| terminal.print(&format!("  error: {error}")));
+        }
+        let count = if preview.keys.is_empty() { "nothing" } else { "in all, with any external pillar:" };
+        terminal.print(&format!("{} is given {count}", plan.id));
+        show_keys(&preview.keys);
+        preview.errors.iter().for_each(|error| terminal.print(&format!("  error: {error}")));
+    }
+    let is_broken = !preview.errors.is_empty() || preview.environments.iter().any(|it| !it.errors.is_empty());
+    Ok(is_broken.then_some(Class::Failed))
+}
+
+fn heading(environment: &Environment) -> String {
+    let reach = match environment {
+        Environment { rules, .. } if rules.is_empty() => "no rule matches",
+        Environment { given: true, .. } => "given",
+        _ => "not given, but it can ask for this",
+    };
+    format!("{}: {reach}", environment.name)
+}
+
+/// For a dry run.
+pub fn summary(environment: &Environment) -> String {
+    let files = Vec::from_iter(environment.rules.iter().flat_map(|rule| &rule.sls).chain(&environment.errors).cloned());
+    format!("pillar of {}: {}", heading(environment), files.join(", "))
+}

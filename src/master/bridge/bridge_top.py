@@ -1,0 +1,44 @@
+"""The pillar's top files as text, since what Salt makes of them has no lines."""
+
+from __future__ import annotations
+
+import glob
+import re
+from pathlib import Path
+from typing import Iterator
+
+from bridge_config import Options
+
+
+def roots(options: Options, environment: str | None = None) -> list[Path]:
+    """Those of `environment` come first."""
+    by_name = sorted(options["pillar_roots"].items(), key=lambda item: item[0] != environment)
+    paths = (path.replace("__env__", "*") for _, paths in by_name for path in paths)
+    return list(dict.fromkeys(Path(found) for path in paths for found in sorted(glob.glob(path))))
+
+
+def files(options: Options, environment: str | None = None) -> list[Path]:
+    name = options["state_top"].replace("salt://", "").lstrip("/")
+    return [root / name for root in roots(options, environment) if (root / name).is_file()]
+
+
+def numbered(path: Path) -> Iterator[tuple[int, str]]:
+    """A file that we may not read has no lines."""
+    try:
+        return enumerate(path.read_text(encoding="utf-8-sig", errors="replace").split("\n"), start=1)
+    except OSError:
+        return iter(())
+
+
+def locate(options: Options, environment: str, target: str) -> str:
+    """The file and line of a rule. One that a template makes has only the likeliest file."""
+    rule = re.compile(rf"""\s+(['"]?){re.escape(target)}\1\s*:""")
+    paths = files(options, environment)
+    for path in paths:
+        within = False
+        for number, line in numbered(path):
+            if re.match(r"""[\w'"]|\{\{""", line):
+                within = "{{" in line or line.split(":")[0].strip("'\" ") == environment
+            elif within and rule.match(line):
+                return f"{path}:{number}"
+    return str(paths[0]) if paths else f"the top file of {environment}"
