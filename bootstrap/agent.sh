@@ -68,7 +68,7 @@ install_agent() {
   done
   rm -rf "$AGENT-extras.provision-new"
   for neighbour in $neighbours; do
-    will_undo started "$neighbour"
+    will_undo resumed "$neighbour"
     start_service "$neighbour"
     say restarted "$neighbour"
   done

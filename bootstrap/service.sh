@@ -30,6 +30,11 @@ service_defined() {
   esac
 }
 
+# A proxy that somebody else set up is an instance of their template.
+is_managed() {
+  service_defined "$1" || case $1 in salt-proxy@*) systemctl cat "$1" >/dev/null 2>&1 ;; *) false ;; esac
+}
+
 service_enabled() {
   case $(init_system) in
     systemd) systemctl -q is-enabled "$1" 2>/dev/null ;;
@@ -107,7 +112,7 @@ disable_service() {
 
 start_service() {
   # A minion that somebody started by hand has no service to go back to.
-  if service_defined "$1"; then init=$(init_system); else init=none; fi
+  if is_managed "$1"; then init=$(init_system); else init=none; fi
   case $init in
     systemd) systemctl start "$1" ;;
     openrc) rc-service -q "$1" zap >/dev/null && rc-service -q "$1" start ;;
@@ -139,7 +144,7 @@ stop_service() {
   await_unit_stop "$1"
 }
 
-await_unit_stop() { [ "$(init_system)" != systemd ] || ! service_defined "$1" || systemctl stop "$1"; }
+await_unit_stop() { [ "$(init_system)" != systemd ] || ! is_managed "$1" || systemctl stop "$1"; }
 
 # Ends the daemon at once, with any jobs that it runs.
 kill_service() {

@@ -129,7 +129,7 @@ undo_step() {
     made) rm -rf "$2" ;;
     folder) rmdir "$2" 2>/dev/null || : ;;
     moved) ! exists "$2.provision-old" || { rm -rf "$2" && mv "$2.provision-old" "$2"; } ;;
-    started) kill_service "$2" ;;
+    started | resumed) kill_service "$2" ;;
     enabled) disable_service "$2" ;;
     stopped) reload_services && start_service "$2" ;;
     defined) reload_services ;;

@@ -144,8 +144,7 @@ impl Node {
 
     fn merge_at(&mut self, path: &str, over: &Self, whole: &[&str]) {
         // Two sources of one secret, once merged, would look like a plain table.
-        let is_source = ["pillar.", "proxy."].iter().any(|table| path.starts_with(table))
-            && (self.is_reference() || over.is_reference());
+        let is_source = ["pillar.", "proxy."].iter().any(|table| path.starts_with(table)) && self.is_reference();
         match (&mut self.value, &over.value) {
             (Value::Table(under), Value::Table(entries)) if !whole.contains(&path) && !is_source => {
                 for (key, node) in entries {

@@ -60,6 +60,14 @@ impl Pillar {
                 self.secrets.push(PillarSecret { pointer: pointer.to_owned(), key: key.to_owned(), source });
                 Json::Null
             }
+            Value::Table(table)
+                if table.len() > 1
+                    && is_named_as_secret(key.rsplit('.').next().unwrap_or(key))
+                    && node.has_source_key() =>
+            {
+                return Err(node.origin.error(format!("`{key}` has a secret's source beside other keys"))
+                    .hint("give the source alone, such as { vault = \"secret/db#password\" }, or wrap the table in { literal = … }"));
+            }
             Value::Table(table) if table.keys().eq(["literal"]) => table[0].to_json(),
             Value::Table(table) => (table.iter())
                 .map(|(name, child)| Ok((name.clone(), self.take(child, &step(pointer, name), &join(key, name))?)))
@@ -89,17 +97,14 @@ fn has_secret(node: &Node) -> bool {
 
 /// These tables reach a machine or a plugin as they are, so a reference in them would be taken for the value.
 pub(super) fn check_no_reference(node: &Node, path: &str) -> Result<()> {
-    for (key, child) in node.entries() {
-        if child.is_reference() && (is_named_as_secret(key) || child.table().is_none()) {
-            let message = format!("`{}` refers to a secret, and would be passed on as it is written", join(path, key));
-            return Err(child
-                .origin
-                .error(message)
-                .hint("put a machine's secrets in `pillar`, and a plugin's in `token`"));
-        }
-        check_no_reference(child, &join(path, key))?;
+    if node.is_reference() && (is_named_as_secret(path.rsplit('.').next().unwrap_or(path)) || node.table().is_none()) {
+        let message = format!("`{path}` refers to a secret, and would be passed on as it is written");
+        return Err(node.origin.error(message).hint("put a machine's secrets in `pillar`, and a plugin's in `token`"));
     }
-    Ok(())
+    match &node.value {
+        Value::List(items) => items.iter().try_for_each(|item| check_no_reference(item, path)),
+        _ => node.entries().try_for_each(|(key, child)| check_no_reference(child, &join(path, key))),
+    }
 }
 
 #[cfg(test)]
@@ -124,6 +129,13 @@ mod tests {
     }
 
     #[test]
+    fn changing_one_key_of_a_plain_table_runs_no_command() {
+        let pillar =
+            profile("pillar.cron = { command = 'a', hour = 3 }").plan("p", &["pillar.cron.command=b"]).unwrap().pillar;
+        assert_eq!((json!(pillar.values), pillar.secrets.len()), (json!({"cron": {"command": "b", "hour": 3}}), 0));
+    }
+
+    #[test]
     fn a_proxy_with_any_secret_is_pillar_and_otherwise_config() {
         for (more, is_pillar) in [
             ("use_keys = true, secret = ''", false),
@@ -140,9 +152,13 @@ mod tests {
 
     #[test]
     fn a_reference_is_never_passed_on_as_a_value() {
-        for body in ["minion.mysql.pass = { env = 'A' }", "grains.a = '-----BEGIN PGP MESSAGE-----'"] {
+        for body in ["minion.mysql.pass = { env = 'A' }", "grains.a = ['-----BEGIN PGP MESSAGE-----']"] {
             assert!(complaint_of(profile(body).plan("p", &[])).contains("refers to a secret"));
         }
+        assert!(
+            complaint_of(profile("pillar.password = { vault = 'a/b', field = 'c' }").plan("p", &[]))
+                .contains("beside other keys")
+        );
         assert!(profile("grains.app = { env = 'prod' }").plan("p", &[]).is_ok());
     }
 }

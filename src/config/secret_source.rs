@@ -43,14 +43,14 @@ impl Node {
     pub(super) fn is_reference(&self) -> bool {
         match &self.value {
             Value::Text(text) => armoured(text).is_some(),
-            Value::Table(table) => {
-                table.len() == 1
-                    && ["env", "file", "command", "vault"].iter().any(|form| {
-                        table.get(*form).is_some_and(|source| matches!(source.value, Value::Text(_) | Value::List(_)))
-                    })
-            }
+            Value::Table(table) => table.len() == 1 && self.has_source_key(),
             _ => false,
         }
+    }
+
+    pub(super) fn has_source_key(&self) -> bool {
+        let is_source = |node: &Node| matches!(node.value, Value::Text(_) | Value::List(_));
+        ["env", "file", "command", "vault"].iter().any(|form| self.at(form).is_some_and(is_source))
     }
 }
 

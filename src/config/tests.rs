@@ -89,7 +89,7 @@ fn a_mistake_names_file_line_and_the_nearest_key() {
         ("id_pattern = 'a)|(b'", "is not a regular expression"),
         ("minion.open_mode = true", "accept any master"),
         ("minion.verify_master_pubkey_sign = false", "can't be set"),
-        ("ssh.password = '-----BEGIN PGP MESSAGE-----'", "can't resolve"),
+        ("ssh.password = '-----BEGIN PGP SIGNED MESSAGE-----'", "can't resolve"),
         ("host = “web”", "curly quotes"),
     ] {
         let said = complaint(body);

@@ -24,6 +24,14 @@ impl Run<'_> {
             if goal != Goal::Enrol {
                 self.journal.record.profile.clone_from(&record.profile);
                 self.journal.record.proxy = record.proxy;
+            } else if record.minion.is_some() && record.proxy != self.plan.proxy.is_some() {
+                let kind = if record.proxy {
+                    "a proxy minion, and this profile has no"
+                } else {
+                    "an ordinary minion, and this profile has a"
+                };
+                return Err(Error::new(Code::IdTaken, format!("this id is on record as {kind} `proxy` table"))
+                    .hint(format!("use its own profile, or first remove it with `provision -d {}`", self.plan.id)));
             }
         }
         // A secret that is missing must stop the run before a machine is paid for.

@@ -243,8 +243,9 @@ impl Join<'_> {
         if let Err(error) = self.voucher.spend(&plan.id, &key, resuming).await {
             return if resuming { Err(error) } else { context.store.remove_journal(&plan.id).and(Err(error)) };
         }
-        self.run.accept_key().await?;
+        // Nobody holds the id, and this machine can sign in as soon as its key is accepted.
         self.run.store_pillar(&pillar).await?;
+        self.run.accept_key().await?;
 
         let (config, new_agent) = (self.config().await?, self.said.has("new_agent"));
         let files =

@@ -42,7 +42,7 @@ impl Run<'_> {
         Ok(changes)
     }
 
-    /// Only once the id has this machine's key, so that its last holder can't read it.
+    /// Not while the id's last holder still has its key.
     pub async fn store_pillar(&mut self, changes: &PillarChanges) -> Result<()> {
         for (name, PillarChange { before, after }) in changes {
             self.will(Step::Pillar { at: name.clone(), before: before.clone() })?;

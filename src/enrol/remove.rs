@@ -46,12 +46,17 @@ fn removal_steps(context: &Context, plan: &Plan, record: Option<&Record>) -> Vec
         (Some(instance), _) => steps.push(format!("DESTROY the machine {instance} at {}", plan.provider)),
         (_, Some(host)) if is_minion => {
             steps.extend(removes_files(plan, options.purge).then(|| format!("remove {what} from {host}")));
-            steps.extend(plan.actions.shutdown_on_destroy.then(|| format!("SHUT DOWN {host}")));
+            steps.extend(shuts_down(plan, record).then(|| format!("SHUT DOWN {host}")));
         }
         (_, Some(host)) if options.purge => steps.push(format!("remove the agent from {host}")),
         _ => {}
     }
     steps
+}
+
+/// A proxy's machine is not its own.
+fn shuts_down(plan: &Plan, record: Option<&Record>) -> bool {
+    plan.actions.shutdown_on_destroy && !record.map_or(plan.proxy.is_some(), |record| record.proxy)
 }
 
 fn removes_files(plan: &Plan, purge: bool) -> bool {
@@ -182,7 +187,7 @@ impl Run<'_> {
         let mut try_again = false;
         let needs_visit = match self.masterless {
             true => purge,
-            false => removes_files(self.plan, purge) || self.plan.actions.shutdown_on_destroy,
+            false => removes_files(self.plan, purge) || shuts_down(self.plan, Some(&record)),
         };
         match if needs_visit && !destroy { self.uninstall(purge).await } else { Ok(()) } {
             Err(error) if is_gone(&error) => {
@@ -294,7 +299,7 @@ impl Run<'_> {
             self.machine().remove_minion(purge, &events).await?;
         }
         // Much later, and by a command that didn't list it, this would be a nasty surprise.
-        if self.plan.actions.shutdown_on_destroy && !self.is_replay {
+        if shuts_down(self.plan, Some(&self.journal.record)) && !self.is_replay {
             self.machine().shut_down().await?;
         }
         // It may have asked to be let in again before it was stopped.

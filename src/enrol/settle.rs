@@ -208,9 +208,9 @@ impl Run<'_> {
                         .elsewhere
                         .extend(taken_back.err().map(|error| left("the new key, accepted on the master", error)));
                 }
-                Step::Pillar { at, before } => {
-                    let restored = self.put_pillar(at, before.as_deref()).await;
-                    remains.elsewhere.extend(restored.err().map(|error| left("its new pillar, on the master", error)));
+                Step::Pillar { at, .. } => {
+                    let removed = self.put_pillar(at, None).await;
+                    remains.elsewhere.extend(removed.err().map(|error| left("its new pillar, on the master", error)));
                 }
                 Step::Install if keep => self
                     .report
@@ -226,6 +226,14 @@ impl Run<'_> {
                 Step::Create { attempt } => remains.elsewhere.extend(self.destroy_created(attempt).await.err()),
                 Step::Remove { .. } | Step::Uninstall { .. } => {}
             }
+        }
+        // Neither holder of the id may read the other's pillar, so the former one comes back after the former key.
+        let is_key_back = !self.journal.steps.iter().any(|step| matches!(step, Step::Preseed { .. }));
+        for step in steps.iter().rev().filter(|_| is_key_back) {
+            let Step::Pillar { at, before } = step else { continue };
+            let restored = self.put_pillar(at, before.as_deref()).await;
+            self.journal.steps.retain(|due| restored.is_err() || due != step);
+            remains.elsewhere.extend(restored.err().map(|error| left("its former pillar is not restored", error)));
         }
         let store = &self.context.store;
         let done =

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import pwd
 import re
@@ -18,9 +19,12 @@ from bridge_pillar import Compilers
 from bridge_store import FOLDERS, CacheStore, FileStore
 from bridge_top import numbered
 
-SECRET_LINE = re.compile(
-    r"""^[^#]*?\b(\w*(?:passwd|password|passphrase|token|secret)|priv_key|api_?key)['"]?\s*:\s*"""
-    r"""(?!['"]?(?:sdb://|\{\{|-----BEGIN PGP)|(?:''|""|~|null|none|true|false)?\s*(?:$|[#,}])|\s)""",
+SECRET_KEY = re.compile(
+    r"""(?<![\w.])(\w*(?:passwd|password|passphrase|token)|\w*secret\w*|priv_key|api_?key|key)['"]?\s*:\s*(.*)""",
+    re.IGNORECASE,
+)
+NO_SECRET = re.compile(
+    r"""['"]?(?:sdb://|\{\{|-----BEGIN PGP|USE_KEYRING)|(?:''|""|~|null|none|true|false)?\s*(?:$|[#,}])""",
     re.IGNORECASE,
 )
 
@@ -86,16 +90,18 @@ class Audit:
                 yield "loose_key_store", str(path), _mode(path)
         keyring = Keyring(self.options).folder
         for path in [keyring, *keyring.glob("secring.gpg"), *sorted(keyring.glob("private-keys-v1.d/*"))]:
-            if self._strangers_may(path, read | write):
+            if self._strangers_may(path, read | write) and self._strangers_reach(path):
                 yield "loose_keyring", str(path), _mode(path)
 
         names = ("roster", "roster.d/*", "cloud", "cloud.*", "cloud.*.d/*")
         rosters = [self.options.get("roster_file"), *(self.options.get("rosters") or [])]
         paths = {*(path for name in names for path in self.config.glob(name)), *map(Path, filter(None, rosters))}
-        for path in sorted(path for path in paths if self._strangers_may(path, read)):
-            found = [(number, SECRET_LINE.match(line)) for number, line in numbered(path)]
-            for number, secret in [(number, secret[1]) for number, secret in found if secret][:1]:
-                yield "loose_password", f"{path}:{number}", secret
+        for path in sorted(paths):
+            if self._strangers_may(path, read) and self._strangers_reach(path):
+                yield from itertools.islice(_passwords(path), 1)
+
+    def _strangers_reach(self, path: Path) -> bool:
+        return all(self._strangers_may(folder, stat.S_IXOTH) for folder in path.resolve().parents)
 
     def _keys(self) -> Iterator[Finding]:
         holders: dict[str, list[str]] = {}
@@ -108,6 +114,18 @@ class Audit:
         for key, minions in holders.items():
             if key and len(minions) > 1:
                 yield "shared_key", str(self.pki / "minions" / minions[0]), ", ".join(minions)
+
+
+def _passwords(path: Path) -> Iterator[Finding]:
+    lines = [line for _, line in numbered(path)]
+    for number, line in enumerate(lines, start=1):
+        found = SECRET_KEY.search(re.split(r"(?:^|\s)#", line)[0])
+        if found:
+            name, value = found.groups()
+            value = "".join(lines[number : number + 1]).strip() if value.startswith(("|", ">")) else value
+            is_path = name == "key" and value.lstrip("'\"").startswith(("/", "~"))
+            if not is_path and not NO_SECRET.match(value):
+                yield "loose_password", f"{path}:{number}", name
 
 
 def _mode(path: Path) -> str:

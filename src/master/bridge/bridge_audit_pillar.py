@@ -14,9 +14,10 @@ Finding = Tuple[str, str, str]
 
 CLAIM_MATCHERS = ("grain", "grain_pcre", "pillar", "pillar_pcre", "pillar_exact", "ipcidr", "data")
 # The master sets the grain `id` itself.
-CLAIM_WORD = re.compile(r"(?:^|[\s(])(?![GP]@id:)[GPIJ][^\s@]?@|(?:^|[\s(])S@")
+CLAIM_WORD = re.compile(r"""(?:^|[\s('"])(?:(?![GP]@id:)[GPIJ][^\s@]?|S)@""")
 CLAIM_IN_TEMPLATE = re.compile(
-    r"""\bgrains\b(?!\s*(?:\.id\b|(?:\[|\.get\(|\.(?:get|item)['"]\]\()\s*['"]id['"]))|\bmatch\.(?:grain|ipcidr|pillar)"""
+    r"""\bgrains\b(?!\s*(?:\.id\b|(?:\[|\.get\(|\.(?:get|item)['"]\]\()\s*['"]id['"]))"""
+    r"""|\bmatch\.(?:grain|ipcidr|pillar)|\bconfig\.get\b(?!(?:['"]\])?\(['"]id['"])"""
 )
 # No rule that is meant for some ids matches all of these.
 STRANGERS = ("q7zx0kj", "0-Kx.zq9.invalid", "w_3v")
@@ -29,23 +30,47 @@ def findings(compilers: Compilers, accepted: list[str]) -> Iterator[Finding]:
     for path in bridge_top.files(options):
         for number, line in _templating(bridge_top.numbered(path)):
             is_templated = True
-            if CLAIM_IN_TEMPLATE.search(line):
+            if CLAIM_IN_TEMPLATE.search(line) or CLAIM_WORD.search(line):
                 yield "pillar_by_template", f"{path}:{number}", ""
 
     # A template can show each id other rules.
-    spread = accepted[:: len(accepted) // MOST_IDS + 1] if is_templated else []
-    seen: set[Finding] = set()
-    for minion in [STRANGERS[0], *spread]:
-        for finding in _by_claim(compilers, minion):
-            if finding not in seen:
-                seen.add(finding)
-                yield finding
+    real = [_Top(compilers, minion) for minion in accepted[:: len(accepted) // MOST_IDS + 1] if is_templated]
+    strangers = [_Top(compilers, minion) for minion in STRANGERS]
+    if any(top.is_broken for top in real) or all(top.is_broken for top in strangers):
+        yield "pillar_unreadable", str(next(iter(bridge_top.files(options)), "the top file")), ""
+    for environment, target in dict.fromkeys(rule for top in [*strangers, *real] for rule in top.by_claim):
+        yield "pillar_by_claim", bridge_top.locate(options, environment, target), f"`{target}` in {environment}"
 
-    open_to = [set(_matched(compilers, stranger)) for stranger in STRANGERS]
-    for environment, target in sorted(set.intersection(*open_to)):
-        if environment != "base":
-            yield "pillar_catch_all", bridge_top.locate(options, environment, target), f"`{target}` in {environment}"
+    # By file, since a template may make a rule of each id, or give each id a file of its own.
+    rendered = [top for top in strangers if not top.is_broken] or strangers
+    for (environment, target), files in rendered[0].matched.items():
+        if environment != "base" and any(all(top.gives(environment, sls) for top in rendered) for sls in files):
+            rule = "that a template makes" if rendered[0].minion in target else f"`{target}`"
+            yield "pillar_catch_all", bridge_top.locate(options, environment, target), f"{rule} in {environment}"
     yield from _unchecked_gpg(options)
+
+
+class _Top:
+    """One id's rules: of all top files together and of each alone, as a minion can ask for either."""
+
+    def __init__(self, compilers: Compilers, minion: str) -> None:
+        self.minion, self.is_broken = minion, False
+        self.by_claim: list[tuple[str, str]] = []
+        self.matched: dict[tuple[str, str], list[str]] = {}
+        for asked in [None, *bridge_top.environments(compilers.options)]:
+            with compilers.of(minion, compilers.likely_grains(minion), saltenv=asked, pillarenv=asked) as compiler:
+                top, errors = compiler.get_top()
+                self.is_broken |= bool(errors)
+                for environment in top if asked is None else top.keys() & {asked}:
+                    for target, items in top[environment].items():
+                        files = [item for item in items if isinstance(item, str)]
+                        if files and _is_claim(compilers, target, items):
+                            self.by_claim.append((environment, str(target)))
+                        elif files and compiler.top_matches({environment: {target: items}}):
+                            self.matched.setdefault((environment, str(target)), []).extend(files)
+
+    def gives(self, environment: str, sls: str) -> bool:
+        return any(rule[0] == environment and sls in files for rule, files in self.matched.items())
 
 
 def _templating(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
@@ -56,42 +81,11 @@ def _templating(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
             yield text.count("\n", 0, found.start()) + 1, found[1]
 
 
-def _rules(compilers: Compilers, minion: str) -> Iterator[tuple[Any, str, Any, list[Any]]]:
-    """Those with files, of all top files together and of each alone, as a minion can ask for either."""
-    grains = compilers.likely_grains(minion)
-    for asked in [None, *(name for name in compilers.options["pillar_roots"] if name != "__env__")]:
-        with compilers.of(minion, grains, pillarenv=asked) as compiler:
-            top, errors = compiler.get_top()
-            if errors:
-                yield compiler, asked or "base", None, []
-            for environment, rules in top.items():
-                for target, items in rules.items():
-                    if asked in (None, environment) and any(isinstance(item, str) for item in items):
-                        yield compiler, environment, target, items
-
-
 def _is_claim(compilers: Compilers, target: object, items: list[Any]) -> bool:
     matcher = matcher_of(items)
     if matcher in CLAIM_MATCHERS:
         return not (matcher.startswith("grain") and str(target).startswith("id:"))
     return matcher in ("compound", "nodegroup") and bool(CLAIM_WORD.search(compilers.spelt_out(target, items)))
-
-
-def _by_claim(compilers: Compilers, minion: str) -> Iterator[Finding]:
-    rules = [(environment, target, items) for _, environment, target, items in _rules(compilers, minion)]
-    if any(target is None for _, target, _ in rules):
-        yield "pillar_unreadable", bridge_top.locate(compilers.options, "base", "\0"), ""
-    for environment, target, items in rules:
-        if target is not None and _is_claim(compilers, target, items):
-            place = bridge_top.locate(compilers.options, environment, str(target))
-            yield "pillar_by_claim", place, f"`{target}` in {environment}"
-
-
-def _matched(compilers: Compilers, minion: str) -> Iterator[tuple[str, str]]:
-    for compiler, environment, target, items in _rules(compilers, minion):
-        if target is not None and not _is_claim(compilers, target, items):
-            if compiler.top_matches({environment: {target: items}}):
-                yield environment, str(target)
 
 
 def _unchecked_gpg(options: Options) -> Iterator[Finding]:

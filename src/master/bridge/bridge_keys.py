@@ -46,16 +46,30 @@ class KeyRing:
 
         with contextlib.suppress(FileNotFoundError):
             (self.cachedir / "sessions" / minion).unlink()
+        self.drop_cached_pillar(minion)
         if self.options.get("preserve_minion_cache"):
             return
         cache = salt.cache.factory(self.options)
         cache.flush(f"minions/{minion}")
         shutil.rmtree(self.cachedir / "minions" / minion, ignore_errors=True)
         if self.major >= 3008:
-            for bank in ("grains", "pillar", "mine"):
-                for name in cache.list(bank):
-                    if name.split(":")[0] == minion:
-                        cache.flush(bank, name)
+            self._flush("grains", minion)
+            self._flush("mine", minion)
+
+    def drop_cached_pillar(self, minion: str) -> None:
+        """With `pillar_cache`, the master would go on serving it for an hour."""
+        with contextlib.suppress(FileNotFoundError):
+            (self.cachedir / "pillar_cache" / minion).unlink()
+        if self.major >= 3008:
+            self._flush("pillar", minion, self.options.get("pillar.cache_driver"))
+
+    def _flush(self, bank: str, minion: str, driver: str | None = None) -> None:
+        import salt.cache
+
+        cache = salt.cache.factory(self.options, driver=driver or self.options["cache"])
+        for name in cache.list(bank):
+            if name.split(":")[0] == minion:
+                cache.flush(bank, name)
 
     def rotate(self) -> None:
         """Ask for a new AES key. Until the master makes it, a connected minion still runs jobs."""

@@ -38,8 +38,8 @@ def start(config_dir: str, purpose: str) -> dict[str, Callable[..., Any]]:
         send("ready", dict(facts, version=version))
         setup = Setup(options)
         return {"plan": setup.plan, "apply": setup.apply, "undo": setup.undo, "finish": setup.finish}
-    compilers, stored = Compilers(options), StoredPillars(options)
     keys, bus = KeyRing(options, store, int(version.split(".")[0])), Bus(options)
+    compilers, stored = Compilers(options), StoredPillars(options, keys)
     send("ready", dict(facts, version=version))
     return {
         "keys": store.get,

@@ -23,10 +23,10 @@ class Preview:
             given = compiler.top_matches(compiler.get_top()[0])
         with self.compilers.of(minion, grains) as compiler:
             merged, errors = compiler.get_top()
-            names = list(dict.fromkeys([*compiler.avail, *merged]))
+            names = list(dict.fromkeys([*bridge_top.environments(self.compilers.options), *merged]))
         environments = []
         for name in names:
-            with self.compilers.of(minion, grains, pillarenv=name) as compiler:
+            with self.compilers.of(minion, grains, saltenv=name, pillarenv=name) as compiler:
                 own, more_errors = compiler.get_top()
                 rules = [
                     self._rule(compiler, name, target, items)
@@ -51,7 +51,7 @@ class Preview:
         environments, grains = self.rules(minion, grains, asked), self._grains(minion, grains)
         for environment in environments:
             name, files = environment["name"], [sls for rule in environment["rules"] for sls in rule["sls"]]
-            with self.compilers.of(minion, grains, pillarenv=name) as compiler:
+            with self.compilers.of(minion, grains, saltenv=name, pillarenv=name) as compiler:
                 compiler.get_top()
                 pillar, errors = compiler.render_pillar({name: list(dict.fromkeys(files))})
             environment.update(keys=shown(pillar), errors=_briefly([*environment["errors"], *errors]))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from bridge_config import Options
 from bridge_gpg import Keyring
+from bridge_keys import KeyRing
 from bridge_pillar import Pillar
 from bridge_store import replace_file
 from bridge_wire import BridgeError
@@ -23,8 +24,8 @@ def folder_of(options: Options) -> Path | None:
 
 
 class StoredPillars:
-    def __init__(self, options: Options) -> None:
-        self.folder, self.keyring = folder_of(options), Keyring(options)
+    def __init__(self, options: Options, keys: KeyRing) -> None:
+        self.folder, self.keyring, self.keys = folder_of(options), Keyring(options), keys
 
     def change(self, minion: str, wanted: Pillar) -> dict[str, str | None] | None:
         """The file as it is and as it should be, or `None` if it is right. It changes nothing."""
@@ -50,3 +51,4 @@ class StoredPillars:
         elif self.folder:
             with contextlib.suppress(FileNotFoundError):
                 (self.folder / f"{minion}.asc").unlink()
+        self.keys.drop_cached_pillar(minion)

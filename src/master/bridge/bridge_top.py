@@ -10,10 +10,21 @@ from typing import Iterator
 from bridge_config import Options
 
 
+def environments(options: Options) -> list[str]:
+    """With those that `__env__` finds on disk."""
+    names = [name for name in options["pillar_roots"] if name != "__env__"]
+    for path in options["pillar_roots"].get("__env__", []):
+        form = re.compile(re.escape(path.rstrip("/")).replace("__env__", "([^/]+)"))
+        found = (form.fullmatch(folder.rstrip("/")) for folder in sorted(glob.glob(path.replace("__env__", "*"))))
+        # With no __env__ in the path, any name at all leads there.
+        names += [each[1] if each.groups() else "any" for each in found if each and Path(each[0]).is_dir()]
+    return list(dict.fromkeys(["base", *names]))
+
+
 def roots(options: Options, environment: str | None = None) -> list[Path]:
     """Those of `environment` come first."""
     by_name = sorted(options["pillar_roots"].items(), key=lambda item: item[0] != environment)
-    paths = (path.replace("__env__", "*") for _, paths in by_name for path in paths)
+    paths = (path.replace("__env__", name) for name in (environment or "*", "*") for _, own in by_name for path in own)
     return list(dict.fromkeys(Path(found) for path in paths for found in sorted(glob.glob(path))))
 
 

@@ -20,6 +20,7 @@ prod:
   'E@.*': [secret]
   '* and not dev-*': [secret]
   'prod-*': [sound]
+  '*': ['hosts.{{ grains.id }}']
 ";
 
 lab_tests! {
@@ -35,8 +36,9 @@ lab_tests! {
                 lines.sort();
                 lines.join("\n")
             };
-            change(r"printf 'a:\n  passwd: sdb://vault/a\n  # password: hunter2\n  priv_passwd:\n' >etc/salt/roster; echo 'p: {password: hunter2}' >etc/salt/cloud.profiles
+            change(r"printf 'a:\n  passwd: sdb://vault/a\n  # password: hunter2\n  priv_passwd:\nb:\n  passwd: |\n    -----BEGIN PGP MESSAGE-----\n' >etc/salt/roster; echo 'p: {password: hunter2}' >etc/salt/cloud.profiles
                 chmod 640 etc/salt/cloud.profiles; echo '# none' >etc/salt/autosign; echo autosign_file: $PWD/etc/salt/autosign >>etc/salt/master
+                mkdir -m 700 etc/salt/cloud.providers.d; echo 'aws: {key: hunter2}' >etc/salt/cloud.providers.d/a.conf
                 touch -d yesterday etc/salt/pki/master/minions_autosign/stale");
             admin.run("master setup-pillar --no-restart").is("updated");
             assert_eq!(found("", 0), "");
@@ -51,7 +53,7 @@ lab_tests! {
                 printf 'auto_accept: True\nopen_mode: True\ngpg_decrypt_must_succeed: False\nnodegroups: {near: S@10.0.0.0/8}\n' >master.d/z.conf
                 echo "autosign_grains_dir: ${PWD%/etc/salt}/grains" >>master.d/z.conf
                 printf 'master_use_pubkey_signature: True\nmaster_pubkey_signature: sig\n' >>master.d/z.conf; echo AAAA >pki/master/sig
-                chmod 644 cloud.profiles pki/master/master_sign.pem; chmod 755 gpgkeys; chmod 777 pki/master/minions; echo '  passwd: hunter2' >>roster"#);
+                chmod 644 cloud.profiles pki/master/master_sign.pem; chmod 755 gpgkeys cloud.providers.d; chmod 777 pki/master/minions; echo '  passwd: hunter2' >>roster"#);
             let written = || change("find etc srv -type f ! -path '*/gpgkeys/*' -exec md5sum {} + | sort");
             let before = written();
             assert_eq!(found("--timeout 1s", 1), "auto_accept etc/salt/master.d/z.conf:1
@@ -64,7 +66,8 @@ gpg_may_fail srv/pillar/secret.sls:3
 loose_key_store etc/salt/pki/master/minions
 loose_keyring etc/salt/gpgkeys
 loose_password etc/salt/cloud.profiles:1
-loose_password etc/salt/roster:5
+loose_password etc/salt/cloud.providers.d/a.conf:1
+loose_password etc/salt/roster:8
 loose_private_key etc/salt/pki/master/master_sign.pem
 minion_silent a
 minion_silent b
@@ -79,6 +82,11 @@ pillar_catch_all srv/pillar/top.sls:16
 pillar_catch_all srv/pillar/top.sls:17
 shared_key etc/salt/pki/master/minions/a", "{version}");
             assert_eq!(written(), before);
+
+            change(r#"mkdir -p srv/envs/prod; echo "prod: {'{{ opts.id }}': [secret], }" >srv/envs/prod/top.sls
+                printf "pillar_roots: {__env__: [$PWD/srv/envs/__env__]}\npillar_source_merging_strategy: none\n" >etc/salt/master.d/zz.conf"#);
+            assert!(found("--no-ping", 1).contains("pillar_catch_all srv/envs/prod/top.sls"));
+            admin.run("pillar dev-1").says(r#""name":"prod","given":false,"rules":[{"target":"dev-1""#);
 
             change("echo '{{ nonsense' >srv/pillar/top.sls; cd etc/salt; rm -r master.d/* roster cloud.* autosign gpgkeys pki/master/minions*/* pki/master/master_sign.pem; chmod 700 pki/master/minions; echo gpg_decrypt_must_succeed: True >>master");
             assert_eq!(found("--fail-on high --no-ping", 0), "not_signing etc/salt/master\npillar_unreadable srv/pillar/top.sls");

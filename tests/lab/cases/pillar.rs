@@ -77,7 +77,7 @@ lab_tests! {
     }
 
     fn a_machines_own_pillar_reaches_it_alone_and_goes_with_it() {
-        let scene = Scene::new(Master::signing(VERSION, &["user: daemon"]), Host::ready(""));
+        let scene = Scene::new(Master::signing(VERSION, &["user: daemon", "pillar_cache: True"]), Host::ready(""));
         let (Scene { master, admin, .. }, id, other) = (&scene, scene.id(), Host::ready(""));
         let main = master.path("etc/salt/master");
         admin.sh(&format!("printf 'ext_pillar:\\n\\n  # Ours\\n  - cmd_yaml:\\n      \"echo theirs: 1\"\\n\\n# Later\\ntimeout: 6' >>{main}"));
@@ -104,13 +104,15 @@ lab_tests! {
         assert_eq!(master.job(id, &["pillar.raw"]), own);
         admin.run("-m map.toml").is("unchanged");
         admin.run("config show -m map.toml").exits(0);
-        admin.with("DB", "OWN-MARKER 2").with_fault("fail:preseed").run("-m map.toml").exits(1);
+        admin.with("DB", "OWN-MARKER 2").run("-m map.toml").is("updated");
+        assert_eq!(master.job(id, &["pillar.raw"])["db"]["password"], "OWN-MARKER 2");
+        admin.with_fault("fail:preseed").run("-m map.toml").exits(1);
         admin.run(&format!("pillar {id}")).exits(0).says("db:password");
 
         let service = Service::of(&admin);
         other.run(&service.token(&format!("--name {id}-2")).line).exits(0);
         assert_eq!(master.job(&format!("{id}-2"), &["pillar.items"]), json!({"theirs": 1}));
-        assert_eq!(master.job(id, &["pillar.items"]), own);
+        assert_eq!(master.job(id, &["pillar.items"])["db"]["password"], "OWN-MARKER 2");
         assert_eq!(in_clear(&scene), "");
         assert_eq!(admin.run("audit").exits(0).stdout, "");
         admin.run(&format!("-d -y {id}")).is("destroyed");

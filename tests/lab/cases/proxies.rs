@@ -29,9 +29,10 @@ lab_tests! {
         assert!(host.test(&format!("systemctl is-enabled salt-proxy@{0}; grep -x 'always_verify_signature: true' /etc/salt/proxy.d/{0}/*.conf", ids[1])));
         admin.run("-m map.toml").is("unchanged");
 
+        admin.run(&format!("-p saltify {} --replace", ids[0])).fails(3, "id_taken").says("on record as a proxy");
         admin.run(&format!("rekey {}", ids[0])).is("updated");
         assert!(!keys.contains(&key(&ids[0])));
-        admin.run(&format!("-d -y --purge {}", ids[1])).is("destroyed").says("other minions on the machine run from it");
+        admin.run(&format!("-d -y --purge {} --set shutdown_on_destroy=true", ids[1])).is("destroyed").says("other minions on the machine run from it");
         assert_eq!(host.sh(&format!("find /etc /var/cache /var/log -name '*{}*'; pgrep -f 'proxyi[d]={0} ' || :", ids[1])), "");
         assert_eq!(admin.run("status --timeout 60s").exits(0).reports().len(), 3);
     }
@@ -69,7 +70,8 @@ lab_tests! {
         admin.write("settings/profiles/router.toml", &format!("{DUMMY}proxy.password = 'any'"));
         admin.run(&format!("-p router Router1 --host {id}")).is("enrolled");
 
-        scene.run("upgrade").is("updated").says("salt-proxy@Router1 runs from the same agent, and was restarted");
+        host.sh(r"printf '[Service]\nExecStart=sleep 1d\n' >/etc/systemd/system/salt-proxy@.service; systemctl start salt-proxy@theirs");
+        scene.run("upgrade").is("updated").says("salt-proxy@theirs runs").says("salt-proxy@Router1 runs from the same agent, and was restarted");
         assert_ne!(master.job(id, &["sys.list_functions", "vault"]), json!([]));
         host.sh("/opt/saltstack/salt/bin/python3 -c 'import saltext.vault'");
         eventually("the proxy runs the new Salt", || master.job("Router1", &["test.version"]) == VERSIONS[2]);
