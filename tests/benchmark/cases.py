@@ -1,0 +1,93 @@
+"""The cases of docs/performance.md. Each run has new hosts, and the contenders take turns."""
+
+import argparse
+import collections
+import shutil
+import statistics
+
+import lab
+from contenders import floor, provision, salt_cloud
+
+READY = ("--layer", "agent")
+
+
+def against_both(count=1, options=(), delay_ms=0):
+    has_agent = bool(options)
+    contenders = {
+        "provision": provision,
+        "salt-cloud": lambda names: salt_cloud(names, has_agent),
+        "floor": lambda names: floor(names, has_agent),
+    }
+    for who, enrol in contenders.items():
+        with lab.hosts(count, options, delay_ms) as names:
+            yield who, {**enrol(names), "logins": lab.logins(names[0])}
+
+
+def cold():
+    cache = lab.HOME / "cold"
+    with lab.hosts(1) as names:
+        yield "provision", provision(names, "--cache", cache, "--agent", lab.TARBALL)
+    shutil.rmtree(cache)
+    with lab.hosts(1) as names:
+        yield "floor", floor(names, has_agent=False)
+
+
+def unchanged():
+    with lab.hosts(1) as names:
+        provision(names)
+        yield "provision", provision(names, outcome="unchanged")
+
+
+def fleet():
+    for count in (10, 100):
+        with lab.hosts(count, (*READY, "--init", "none")) as names:
+            yield f"provision, {count} hosts", provision(names)
+
+
+CASES = {
+    "bare": against_both,
+    "cold": cold,
+    "ready": lambda: against_both(options=READY),
+    "far": lambda: against_both(delay_ms=25),
+    "unchanged": unchanged,
+    "ten": lambda: against_both(count=10),
+    "fleet": fleet,
+}
+
+
+def report(case, runs):
+    samples = collections.defaultdict(lambda: collections.defaultdict(list))
+    for _ in range(runs):
+        for who, measured in CASES[case]():
+            for what, value in measured.items():
+                samples[who][what].append(value)
+    print(f"\n{case}: median (least to most) of {runs}")
+    for who, measured in samples.items():
+        ratio = ""
+        if who != "provision" and "provision" in samples:
+            ratio = (
+                f", {statistics.median(measured['s']) / statistics.median(samples['provision']['s']):.2f} times ours"
+            )
+        print(f"  {who}{ratio}")
+        for what, values in measured.items():
+            print(
+                f"    {what:18} {statistics.median(values):7.2f} ({min(values):.2f} to {max(values):.2f})", flush=True
+            )
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="tests/bench")
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; by default all")
+    arguments = parser.parse_args()
+    if set(arguments.cases) - CASES.keys():
+        parser.error(f"the cases are {', '.join(CASES)}")
+    lab.run("provision", "agent", "add", lab.TARBALL)
+    # It warms the cache, and the master.
+    with lab.hosts(1) as names:
+        provision(names)
+    for case in arguments.cases or CASES:
+        report(case, arguments.runs)
+
+
+main()

@@ -1,0 +1,113 @@
+"""The three ways to enrol hosts. Each returns what it measured, by name."""
+
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import lab
+
+# The least that salt-cloud can be given to do: no package manager, no download, and no wait for the minion.
+DEPLOY = """#!/bin/sh -e
+mkdir -p /opt/saltstack /etc/salt/pki/minion
+[ ! -f /tmp/agent.tar.xz ] || tar -xf /tmp/agent.tar.xz -C /opt/saltstack
+cd /tmp/.saltcloud-*/
+cp minion.pem minion.pub master_sign.pub /etc/salt/pki/minion/
+cp minion /etc/salt/
+systemd-run /opt/saltstack/salt/salt-minion
+"""
+
+BY_HAND = """set -e
+mkdir -p /opt/saltstack /etc/salt/pki/minion; {unpack}
+cd /etc/salt; printf 'id: {name}\\nmaster: {master}\\nverify_master_pubkey_sign: True\\n' >minion
+cd pki/minion; echo '{private}' >minion.pem; echo '{public}' >minion.pub; echo '{signer}' >master_sign.pub
+printf '[Service]\\nExecStart=/opt/saltstack/salt/salt-minion\\n[Install]\\nWantedBy=multi-user.target\\n' \\
+  >/etc/systemd/system/salt-minion.service
+systemctl -q enable --now salt-minion"""
+
+
+def provision(names, *flags, outcome="enrolled"):
+    """To the answered ping, with every check on."""
+    began = time.monotonic()
+    command = ["provision", "-p", "saltify", *names, *map(str, flags)]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    usage = {}
+    sampler = threading.Thread(target=_sample, args=(process, usage))
+    if len(names) > 1:
+        sampler.start()
+    lines = [(time.monotonic() - began, line) for line in process.stdout]
+    status, seconds = process.wait(), time.monotonic() - began
+    if status != 0 or sum(f": {outcome} in " in line for _, line in lines) != len(names):
+        sys.exit("".join(line for _, line in lines[-40:]))
+    if len(names) > 1:
+        sampler.join()
+        return {"s": seconds, "CPU s a host": usage["cpu"] / len(names), "MiB": usage["mib"]}
+    stages = [(at, found[1]) for at, line in lines if (found := re.match(rf"\[.*\] {names[0]}: (\w+): ", line))]
+    ends = [at for at, _ in stages[1:]] + [seconds]
+    spent = {f"  {stage}, s": end - at for (at, stage), end in zip(stages, ends)}
+    return {"s": seconds, **spent}
+
+
+def _sample(process, usage):
+    """Its own CPU time and memory, with the bridge's."""
+    cpu, usage["mib"] = {}, 0
+    while process.poll() is None:
+        try:
+            lists = Path(f"/proc/{process.pid}/task").glob("*/children")
+            family = [str(process.pid), *(pid for each in lists for pid in each.read_text().split())]
+            stats = {pid: Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in family}
+        except OSError:
+            continue
+        cpu.update({pid: (int(stat[11]) + int(stat[12])) / os.sysconf("SC_CLK_TCK") for pid, stat in stats.items()})
+        pages = sum(int(stat[21]) for stat in stats.values())
+        usage.update(cpu=sum(cpu.values()), mib=max(usage["mib"], pages * os.sysconf("SC_PAGE_SIZE") / 2**20))
+        time.sleep(0.2)
+
+
+def salt_cloud(names, has_agent):
+    """Until it returns. It proves nothing, so the minions are pinged afterwards, off the clock."""
+    script, signer = lab.CONFIG / "deploy.sh", lab.PKI / "master_sign.pub"
+    script.write_text(DEPLOY)
+    minion = f"{{master: {lab.MASTER}, verify_master_pubkey_sign: True}}"
+    (lab.CONFIG / "cloud").write_text(f"{{root_dir: {lab.CONFIG.parents[1]}, keysize: 2048, minion: {minion}}}")
+    (lab.CONFIG / "cloud.providers").write_text("lab: {driver: saltify}")
+    files = "" if has_agent else f", file_map: {{{lab.TARBALL}: /tmp/agent.tar.xz}}"
+    (lab.CONFIG / "cloud.profiles").write_text(
+        f"onedir: {{provider: lab, key_filename: {lab.HOME}/.ssh/id_ed25519, script: {script}, "
+        f"master_sign_pub_file: {signer}{files}}}"
+    )
+    (lab.CONFIG / "map").write_text(f"onedir: {names}")
+    which = ["-p", "onedir", *names] if len(names) == 1 else ["-m", lab.CONFIG / "map", "-P", "-y"]
+    began = time.monotonic()
+    lab.run("salt-cloud", "-c", lab.CONFIG, *which, env=dict(os.environ, SALT_MASTER_CONFIG=lab.CONFIG / "master"))
+    seconds = time.monotonic() - began
+    lab.await_answers(names)
+    return {"s": seconds}
+
+
+def floor(names, has_agent):
+    """One ssh that streams the tarball into tar, with no check and no undo, and then a ping."""
+
+    def by_hand(name):
+        private = lab.run("openssl", "genrsa", "-traditional", "2048")
+        public = lab.run("openssl", "rsa", "-pubout", input=private)
+        (lab.PKI / "minions" / name).write_text(public)
+        unpack = ":" if has_agent else "tar -xJf - -C /opt/saltstack"
+        keys = {"private": private, "public": public, "signer": (lab.PKI / "master_sign.pub").read_text()}
+        script = BY_HAND.format(name=name, master=lab.MASTER, unpack=unpack, **keys)
+        login = ["-i", lab.HOME / ".ssh/id_ed25519", f"-oUserKnownHostsFile={lab.HOME}/.ssh/known_hosts"]
+        with open(os.devnull if has_agent else lab.TARBALL, "rb") as tarball:
+            lab.run("ssh", *login, f"root@{name}", script, stdin=tarball)
+
+    with lab.events() as events:
+        began, awaited = time.monotonic(), {f"salt/minion/{name}/start" for name in names}
+        with ThreadPoolExecutor(len(names)) as pool:
+            list(pool.map(by_hand, names))
+        while awaited:
+            awaited.discard((events.get_event(wait=180, full=True) or sys.exit(f"no {awaited}"))["tag"])
+    lab.await_answers(names)
+    return {"s": time.monotonic() - began}

@@ -1,0 +1,81 @@
+"""New hosts for each run, and the master that they join."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import salt.client
+import salt.config
+import salt.utils.event
+
+HERE = Path(__file__).resolve().parent
+HOME = Path.home()
+CONFIG = Path(os.environ["SALT_CONFIG_DIR"])
+PKI = CONFIG / "pki/master"
+MASTER = os.environ["MASTER_ADDRESS"]
+TARBALL = Path(os.environ["LAB_CACHE"], "published/agent.tar.xz")
+OPTIONS = salt.config.master_config(str(CONFIG / "master"))
+
+_numbers = itertools.count(1)
+
+
+def run(*words, **more):
+    done = subprocess.run([*map(str, words)], capture_output=True, text=True, check=False, **more)
+    if done.returncode != 0:
+        sys.exit(f"{words[:3]} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
+    return done.stdout
+
+
+def host(*words):
+    return run(HERE.parent / "lab/bin/host", *words)
+
+
+def inside(name, line):
+    return host("exec", name, "sh", "-c", line).strip()
+
+
+@contextlib.contextmanager
+def hosts(count, options=(), delay_ms=0):
+    """Their keys go with them: salt-cloud waits 15 s for any accepted minion that is silent."""
+    names, wires = [f"host{next(_numbers)}" for _ in range(count)], []
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda name: host("up", name, *options), names))
+    with open(HOME / ".ssh/known_hosts", "a") as known:
+        known.writelines(f"{name} {inside(name, 'cat /etc/ssh/ssh_host_ed25519_key.pub')}\n" for name in names)
+    for name in names if delay_ms else []:
+        link = Path("/run/lab/hosts", name, "link").read_text().strip()
+        wires.append(subprocess.Popen([sys.executable, HERE / "wire.py", link, str(delay_ms)], stdout=subprocess.PIPE))
+        wires[-1].stdout.readline()
+    os.sync()
+    yield names
+    for wire in wires:
+        wire.kill()
+        wire.wait()
+    for name in names:
+        host("remove", name)
+        (PKI / "minions" / name).unlink()
+    shutil.rmtree(os.environ["PROVISION_STATE"], ignore_errors=True)
+
+
+def logins(name):
+    return int(inside(name, "grep -c '^Accepted publickey' /var/log/sshd.log"))
+
+
+def events():
+    return salt.utils.event.get_master_event(OPTIONS, OPTIONS["sock_dir"], listen=True)
+
+
+def await_answers(names, seconds=180):
+    silent, deadline = set(names), time.monotonic() + seconds
+    with salt.client.LocalClient(mopts=OPTIONS) as client:
+        while silent:
+            if time.monotonic() > deadline:
+                sys.exit(f"no answer from {sorted(silent)}")
+            answers = client.cmd(sorted(silent), "test.ping", tgt_type="list", timeout=2)
+            silent -= {name for name, answer in answers.items() if answer is True}
