@@ -1,13 +1,18 @@
 # shellcheck shell=sh
 # Receives Salt's onedir, tries it, and puts it in place.
 
-# receive_agent BYTES SHA256 cat|gzip|zstd DIGEST: unpacks standard input beside the destination.
-# SHA256 is of the bytes sent; DIGEST names the agent however it was packed.
-receive_agent() {
+# Sets $staging to a new folder beside the destination.
+stage_agent() {
   make_folder "${AGENT%/*}"
   stage "$AGENT"
   staging=$AGENT.provision-new
   mkdir -m 700 "$staging"
+}
+
+# receive_agent BYTES SHA256 cat|gzip|zstd DIGEST: unpacks standard input beside the destination.
+# SHA256 is of the bytes sent; DIGEST names the agent however it was packed.
+receive_agent() {
+  stage_agent
   mkfifo "$staging/copy"
   sha256sum <"$staging/copy" >"$staging/sum" &
   say send
@@ -22,6 +27,23 @@ receive_agent() {
   [ "$sum" = "$2" ] || fail bad_digest "the agent that arrived is not the one that was verified" \
     "the cache may be damaged: run 'provision agent prune --all', then try again"
   [ -e "$staging/unpacked" ] || fail machine "can't unpack the agent in ${AGENT%/*}" "check its free space"
+  echo "$4" >"$staging/salt/$AGENT_STAMP"
+}
+
+# pull_agent CURL_CONFIG SHOWN_URL MOST_BYTES SHA256: the URL may hold a password, so curl reads it from its input.
+pull_agent() {
+  stage_agent
+  printf %s "$1" | curl -q -K - -fsSLg --connect-timeout 15 --speed-limit 1 --speed-time 60 --retry 3 \
+    --max-filesize "$3" -o "$staging/tarball" ||
+    fail download_unavailable "the machine can't download $2" \
+      "check that it reaches agent.mirror and has free space, or set agent.transfer to \"push\""
+  # Only the very bytes that were checked on the admin's side are safe to unpack.
+  [ "$(sha256sum <"$staging/tarball")" = "$4  -" ] ||
+    fail bad_digest "what the machine downloaded from $2 is not the agent that was verified" \
+      "the mirror must have the file whose digest 'provision agent list' shows"
+  xz -dc <"$staging/tarball" | tar -xof - --no-same-permissions -C "$staging" ||
+    fail machine "can't unpack the agent in ${AGENT%/*}" "check its free space, and that the mirror's file is a .tar.xz"
+  rm "$staging/tarball"
   echo "$4" >"$staging/salt/$AGENT_STAMP"
 }
 

@@ -7,7 +7,7 @@ probe() {
   [ "$(uname -s)" = Linux ] || return 0
   say libc "$(libc_name)"
   say init "$(init_system)"
-  for tool in tar head tee mkfifo sed grep readlink sha256sum gzip zstd; do
+  for tool in tar head tee mkfifo sed grep readlink sha256sum gzip zstd curl xz; do
     have $tool || say lacks $tool
   done
   probe_destination agent "$AGENT"

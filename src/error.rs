@@ -174,6 +174,17 @@ pub fn causes(error: &dyn std::error::Error) -> String {
     text
 }
 
+/// Text from a machine or a file must not move the cursor, recolour or reorder what is shown.
+pub fn harmless(text: &str) -> String {
+    let steers = |c: char| {
+        c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if !text.contains(steers) {
+        return text.to_owned();
+    }
+    text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
 /// The candidate that `typed` was most likely meant to be, if any is close.
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
@@ -188,6 +199,11 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn escape_sequences_and_line_breaks_are_shown_and_not_obeyed() {
+        assert_eq!(harmless("é\x1b[2J\r\nok\u{9b}\u{202e}"), "é\\u{1b}[2J\\r\\nok\\u{9b}\\u{202e}");
+    }
 
     #[test]
     fn every_code_is_in_the_manual() {

@@ -1,12 +1,24 @@
-//! Turns a machine into a trusted Salt minion. docs/architecture.md describes the layers.
+//! Turns a Linux machine into a trusted Salt minion: its key is preseeded on the master, it verifies the master, and
+//! it has answered a job before the call returns.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), provision::Error> {
+//! let minion = provision::Provisioner::new().set("ssh.user=admin").enrol("saltify", "web-1").await?;
+//! println!("{} has the key {}", minion.id, minion.fingerprint);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! To make machines elsewhere, implement [`Provider`], as `examples/custom_provider.rs` does.
 
-#![deny(clippy::print_stdout, clippy::print_stderr)]
+#![deny(clippy::print_stdout, clippy::print_stderr, missing_docs)]
+#![cfg_attr(not(any(test, feature = "fuzz")), deny(unused_crate_dependencies))]
 
 mod agent;
+mod api;
 mod audit;
 mod bootstrap;
-#[doc(hidden)]
-pub mod cli;
+mod cli;
 mod config;
 mod durable;
 mod enrol;
@@ -26,3 +38,7 @@ mod secret;
 mod ssh;
 #[cfg(test)]
 mod testing;
+
+pub use api::{Error, Login, Minion, Provider, Provisioner};
+#[doc(hidden)]
+pub use cli::main as run_command;

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    provision::cli::main()
+    provision::run_command()
 }

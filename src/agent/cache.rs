@@ -1,7 +1,7 @@
 //! Verified agents on disk: `agents/<digest>/` holds a manifest, the tar, and compressed copies of it.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Seek, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use super::archive;
+use super::{archive, bytecode};
 use crate::durable::{self, Lock};
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::Events;
@@ -17,6 +17,7 @@ use crate::model::{Arch, Sha256Digest, Version};
 
 const FORMAT: u32 = 1;
 const SCRATCH_PREFIX: &str = ".scratch-";
+const END_OF_TAR: [u8; 1024] = [0; 1024];
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Agent {
@@ -190,7 +191,7 @@ impl Writer {
         Ok(agent)
     }
 
-    /// Adds a compressed copy, having checked that the tar is still what was verified.
+    /// Adds a compressed copy with bytecode, having checked that the tar is still what was verified.
     pub fn encode(&self, sha256: &Sha256Digest, encoding: Encoding) -> Result<Agent> {
         let damaged = || {
             Error::new(Code::BadDigest, "the cached agent is damaged")
@@ -205,10 +206,14 @@ impl Writer {
             return Err(damaged());
         }
         let compress = |output: &mut BufWriter<File>| match encoding {
-            Encoding::Zstd => zstd::stream::copy_encode(File::open(&tar)?, output, 3),
+            Encoding::Zstd => {
+                let mut encoder = zstd::Encoder::new(output, 3)?;
+                copy_with_bytecode(&tar, &mut encoder)?;
+                encoder.do_finish()
+            }
             _ => {
                 let mut encoder = flate2::write::GzEncoder::new(output, flate2::Compression::new(3));
-                io::copy(&mut File::open(&tar)?, &mut encoder)?;
+                copy_with_bytecode(&tar, &mut encoder)?;
                 encoder.try_finish()
             }
         };
@@ -242,6 +247,17 @@ impl Writer {
             moved => moved.or_fail(Code::State, || self.cache.folder.display()),
         }
     }
+}
+
+/// The bytecode's entries go last, so that they are compiled while the others are compressed.
+fn copy_with_bytecode(tar: &Path, output: &mut impl Write) -> io::Result<()> {
+    std::thread::scope(|scope| {
+        let (compiling, file) = (scope.spawn(|| bytecode::compile(tar)), File::open(tar)?);
+        let entries = file.metadata()?.len().saturating_sub(END_OF_TAR.len() as u64);
+        io::copy(&mut BufReader::with_capacity(1 << 18, file).take(entries), output)?;
+        let bytecode = compiling.join().expect("it only runs a program").filter(|tar| !tar.is_empty());
+        output.write_all(bytecode.as_deref().unwrap_or(&END_OF_TAR))
+    })
 }
 
 fn now() -> String {

@@ -12,7 +12,7 @@ use crate::error::{Code, Error, OrFail, Result, causes};
 use crate::event::{Event, Events};
 use crate::model::{Arch, Sha256Digest, Version};
 
-const LARGEST_TARBALL: u64 = 2 << 30;
+pub const LARGEST_TARBALL: u64 = 2 << 30;
 const LARGEST_CHECKSUM_FILE: usize = 64 << 10;
 const ALTERNATIVES: &str = "set agent.mirror to another server, or give a local file with --agent FILE";
 
@@ -21,11 +21,21 @@ pub struct Download {
     url: Url,
 }
 
+pub fn release_url(mirror: &Url, version: &Version, arch: Arch) -> Url {
+    let mut url = mirror.clone();
+    let file = format!("salt-{version}-onedir-linux-{arch}.tar.xz");
+    url.path_segments_mut().expect("an http URL has a path").pop_if_empty().extend([version.to_string(), file]);
+    url
+}
+
+/// Without the password or signed query that a mirror's URL may hold.
+pub fn shown(url: &Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path())
+}
+
 impl Download {
     pub fn new(mirror: &Url, version: &Version, arch: Arch) -> Result<Self> {
-        let mut url = mirror.clone();
-        let file = format!("salt-{version}-onedir-linux-{arch}.tar.xz");
-        url.path_segments_mut().expect("an http URL has a path").pop_if_empty().extend([version.to_string(), file]);
+        let url = release_url(mirror, version, arch);
         let client = Client::builder()
             .user_agent(concat!("provision/", env!("CARGO_PKG_VERSION")))
             .https_only(url.scheme() == "https")
@@ -36,9 +46,8 @@ impl Download {
         Ok(Self { client, url })
     }
 
-    /// Without the password or signed query that a mirror's URL may hold.
     pub fn source(&self) -> String {
-        format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
+        shown(&self.url)
     }
 
     pub async fn save_verified(&self, settings: &AgentSettings, path: &Path, events: &Events) -> Result<Sha256Digest> {

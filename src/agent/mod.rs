@@ -1,6 +1,7 @@
 //! The agent is Salt's onedir build. It is fetched and verified once, on the admin's side, and cached.
 
 mod archive;
+mod bytecode;
 mod cache;
 mod download;
 
@@ -16,6 +17,7 @@ pub use self::archive::normalise;
 pub use self::cache::{Agent, Encoding, Payload};
 use self::cache::{Cache, digest_of};
 use self::download::Download;
+pub use self::download::{LARGEST_TARBALL, release_url, shown};
 use crate::config::AgentSettings;
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::Events;

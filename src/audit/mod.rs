@@ -45,7 +45,8 @@ pub async fn audit(context: &Context, patience: Option<Duration>) -> Result<Vec<
     }
     let absent = stream::iter(accepted).map(|id| absence(context, master, id, patience)).buffered(200);
     findings.extend(absent.try_collect::<Vec<_>>().await?.into_iter().flatten());
-    findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+    // Salt merges top files in the order of a set, which changes from run to run.
+    findings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.place.clone()));
     Ok(findings)
 }
 

@@ -105,7 +105,7 @@ impl Facts {
                 ));
             }
         }
-        if let Some(tool) = reply.all("lacks").find(|tool| !["gzip", "zstd"].contains(tool)) {
+        if let Some(tool) = reply.all("lacks").find(|tool| !["gzip", "zstd", "curl", "xz"].contains(tool)) {
             return Err(unsupported(
                 format!("the machine has no `{tool}`"),
                 "install it: coreutils and tar, or BusyBox, have all that is needed",
@@ -167,10 +167,22 @@ impl Facts {
         }
     }
 
+    fn has(&self, tool: &str) -> bool {
+        !self.probed.all("lacks").any(|lacking| lacking == tool)
+    }
+
+    pub fn check_can_pull(&self) -> Result<()> {
+        ["curl", "xz"].into_iter().find(|tool| !self.has(tool)).map_or(Ok(()), |tool| {
+            Err(unsupported(
+                format!("the machine has no `{tool}`, so it can't pull the agent"),
+                "install that, or add --set agent.transfer=push",
+            ))
+        })
+    }
+
     /// The smallest upload that the machine can unpack.
     pub fn encoding(&self) -> Encoding {
-        let has = |tool| !self.probed.all("lacks").any(|lacking| lacking == tool);
-        match (has("zstd"), has("gzip")) {
+        match (self.has("zstd"), self.has("gzip")) {
             (true, _) => Encoding::Zstd,
             (_, true) => Encoding::Gzip,
             _ => Encoding::Plain,

@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
+use reqwest::Url;
+
 use super::facts::Facts;
 use super::machine::Machine;
 use super::orders::{self, Diagnosis, Files, NewKey};
-use crate::agent::{Agent, Payload};
+use crate::agent::{Agent, LARGEST_TARBALL, Payload, shown};
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::{Event, Events};
 use crate::keygen;
@@ -57,6 +59,15 @@ impl Machine {
         self.upload("unpack the agent", call, tokio::io::AsyncReadExt::take(file, payload.bytes), progress)
             .await
             .map(drop)
+    }
+
+    /// Has the machine fetch `agent` from `url`, and check it.
+    pub async fn pull(&mut self, agent: &Agent, url: &Url) -> Result<()> {
+        let protocols = if url.scheme() == "https" { "=https" } else { "=http,https" };
+        // A URL is printable ASCII, in which curl's config escapes what JSON does.
+        let config = format!("url = {}\nproto = \"{protocols}\"\n", serde_json::Value::from(url.as_str()));
+        let (most, sha256) = (LARGEST_TARBALL.to_string(), agent.sha256.to_string());
+        self.call("pull the agent", Call::new("pull_agent", &[&config, &shown(url), &most, &sha256])).await.map(drop)
     }
 
     /// Returns the version that the agent reports.

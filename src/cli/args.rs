@@ -127,7 +127,7 @@ pub struct Selection {
 pub enum Command {
     /// Show each minion's key, whether it answers, and any drift
     Status {
-        /// [default: every recorded minion]
+        /// Minion ids [default: every recorded minion]
         #[arg(value_name = "NAME")]
         names: Vec<String>,
         /// How long a minion gets to answer [default: 15s]
@@ -156,7 +156,7 @@ pub enum Command {
     Audit(AuditArgs),
     /// Print a salt-ssh roster of the recorded machines
     Roster {
-        /// [default: all]
+        /// Which ids [default: all]
         #[arg(value_name = "GLOB")]
         globs: Vec<glob::Pattern>,
         /// Write it to this file, with mode 0600
@@ -170,11 +170,20 @@ pub enum Command {
     #[command(subcommand)]
     Config(ConfigCommand),
     /// Print completions for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages into a folder
+    Man {
+        /// Such as /usr/local/share/man/man1
+        folder: PathBuf,
+    },
 }
 
 #[derive(Debug, Args)]
 pub struct Named {
+    /// Minion ids
     #[arg(value_name = "NAME")]
     pub names: Vec<String>,
     #[command(flatten)]
@@ -217,6 +226,7 @@ pub struct SyncArgs {
 pub enum MasterCommand {
     /// Put a signing master on a machine
     Install {
+        /// The profile that finds or creates the machine
         #[arg(short, long, default_value = "saltify")]
         profile: String,
         #[command(flatten)]
@@ -255,14 +265,17 @@ pub struct ChangeArgs {
 pub enum AgentCommand {
     /// Download and verify an agent
     Fetch {
-        /// [default: the master's version]
+        /// Such as 3007.16 [default: the master's version]
         version: Option<Version>,
         /// x86_64 or arm64 [default: this machine's]
         #[arg(long)]
         arch: Vec<Arch>,
     },
     /// Take in a onedir tarball or an installed onedir folder
-    Add { path: PathBuf },
+    Add {
+        /// Such as /opt/saltstack/salt
+        path: PathBuf,
+    },
     /// Show the cached agents
     List,
     /// Remove agents that no recorded machine runs, except the newest

@@ -7,14 +7,12 @@ use clap::CommandFactory;
 use super::Ending;
 use super::args::{Cli, CommonArgs, Named};
 use super::rollout::{self, check_distinct};
-use super::selection::Remarks;
 use super::setup::{self, options, usage};
 use super::terminal::Terminal;
-use crate::config::{Entry, Plan, Resolved, Role};
+use crate::config::{Entry, Plan, Remarks, Role};
 use crate::enrol::{Context, Goal, Options, describe_removal};
 use crate::error::{Code, Error, Result, nearest};
 use crate::fleet::{Rollout, Task};
-use crate::model::MinionId;
 
 pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
     check_usage(cli)?;
@@ -40,7 +38,7 @@ pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Endi
 async fn removal(context: &Context, cli: &Cli, entries: &[Entry]) -> Result<Rollout> {
     let mut plans = Vec::new();
     for entry in entries {
-        plans.push(plan_removal(context, entry).await?);
+        plans.push(context.plan_removal(entry).await?);
     }
     if cli.machine.host.is_some() || cli.instance.is_some() {
         check_distinct(&plans, context)?;
@@ -93,26 +91,10 @@ fn check_usage(cli: &Cli) -> Result<()> {
         return Ok(());
     }
     let hint = match nearest(first.as_str(), Cli::command().get_subcommands().map(clap::Command::get_name)) {
-        Some(meant) => format!("did you mean `provision {meant}`? A command comes before any flag"),
+        Some(meant) => format!("did you mean `provision {meant}`? A command comes before its own flags"),
         None => format!("for a machine that exists already: provision -p saltify {first}"),
     };
     Err(usage("no profile is given", hint))
-}
-
-/// What is removed is the machine on record, wherever the entry now says that it is.
-async fn plan_removal(context: &Context, entry: &Entry) -> Result<Plan> {
-    let record_of = |id: &MinionId| {
-        Result::<_>::Ok(context.store.record(id)?.or(context.store.journal(id)?.map(|journal| journal.record)))
-    };
-    let as_listed = || context.settings.resolve(entry, &context.overrides).map(Resolved::for_removal);
-    let id = as_listed().and_then(Resolved::into_outline).map_or(entry.name.clone(), |plan| plan.id);
-    match record_of(&id)? {
-        Some(record) => {
-            let resolved = context.resolve_record(&record, entry.listing.as_ref().map(|_| entry), &context.overrides);
-            context.plan_to_settle(&record, resolved.map(Resolved::for_removal)).await
-        }
-        None => context.plan(as_listed()?).await,
-    }
 }
 
 async fn confirm_removal(context: &Context, plans: &[Plan], yes: bool) -> Result<()> {

@@ -1,4 +1,4 @@
-//! The `provision` command. This module is not part of the library's API.
+//! The `provision` command.
 
 mod agents;
 mod args;
@@ -21,6 +21,7 @@ mod summary;
 mod sync;
 mod terminal;
 mod tokens;
+mod word_order;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -32,13 +33,15 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::args::{Cli, Command, ConfigCommand, MachineArgs, MasterCommand};
 use self::terminal::Terminal;
 use crate::enrol::{Goal, Options};
-use crate::error::{Class, Code, Error, Result};
+use crate::error::{Class, Code, Error, OrFail, Result};
 
 /// `None` is success.
 type Ending = Option<Class>;
 
+/// For the binary alone: it is not part of the library's API.
 pub fn main() -> ExitCode {
-    let cli = Cli::try_parse().unwrap_or_else(|error| match former_flags::advice(&error) {
+    let words = word_order::command_first(std::env::args_os().collect(), &Cli::command());
+    let cli = Cli::try_parse_from(words).unwrap_or_else(|error| match former_flags::advice(&error) {
         Some(advice) => clap::Error::raw(error.kind(), advice).exit(),
         None => error.exit(),
     });
@@ -129,6 +132,10 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
             terminal.print_own(&String::from_utf8_lossy(&script));
             Ok(None)
         }
+        Some(Command::Man { folder }) => std::fs::create_dir_all(folder)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
+            .or_fail(Code::Usage, || format!("can't write to {}", folder.display()))
+            .map(|()| None),
     }
 }
 

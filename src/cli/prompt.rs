@@ -8,7 +8,8 @@ use rustix::termios::{self, LocalModes, OptionalActions, Termios};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::{Mutex, oneshot};
 
-use super::terminal::{Terminal, harmless};
+use super::terminal::Terminal;
+use crate::error::harmless;
 use crate::event::Prompter;
 
 pub struct TtyPrompter {

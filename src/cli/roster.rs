@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::setup::{self, usage};
+use super::setup::usage;
 use super::terminal::Terminal;
 use crate::durable;
 use crate::enrol::Context;
@@ -17,7 +17,7 @@ pub async fn run(context: &Context, globs: &[glob::Pattern], file: Option<&Path>
         context.events.note("there is no record of such a machine");
     }
     match file {
-        Some(file) => write(&setup::absolute(file)?, &roster),
+        Some(file) => write(&crate::enrol::absolute(file)?, &roster),
         None if terminal.json => {
             for (id, mut target) in roster.0 {
                 target["id"] = id.into();

@@ -5,9 +5,10 @@ use std::fmt::Write;
 use serde_json::{Map, Value, json};
 
 use super::args::Selection;
-use super::selection::Remarks;
 use super::setup::usage;
-use super::terminal::{Terminal, harmless};
+use super::terminal::Terminal;
+use crate::config::Remarks;
+use crate::error::harmless;
 use crate::config::{Entry, Explained, Plan, masked};
 use crate::enrol::Context;
 use crate::error::Result;

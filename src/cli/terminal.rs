@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::args::CommonArgs;
 use super::bars::Bars;
 use super::prompt::TtyPrompter;
-use crate::error::Error;
+use crate::error::{Error, harmless};
 use crate::event::{Event, Observer, Prompter};
 use crate::model::{MinionId, Stage};
 
@@ -26,17 +26,6 @@ pub struct Terminal {
     bars: Option<Bars>,
     began: Instant,
     output_failed: AtomicBool,
-}
-
-/// Text from a machine or a file must not move the cursor, recolour or reorder what is shown.
-pub fn harmless(text: &str) -> String {
-    let steers = |c: char| {
-        c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    if !text.contains(steers) {
-        return text.to_owned();
-    }
-    text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
 /// Harmless lines, in columns.
@@ -203,15 +192,5 @@ impl Observer for Terminal {
             }
             (Event::Transfer { .. } | Event::Debug(_), _) => {}
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn escape_sequences_and_line_breaks_are_shown_and_not_obeyed() {
-        assert_eq!(harmless("é\x1b[2J\r\nok\u{9b}\u{202e}"), "é\\u{1b}[2J\\r\\nok\\u{9b}\\u{202e}");
     }
 }

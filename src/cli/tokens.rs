@@ -43,6 +43,9 @@ pub enum TokenCommand {
 
 #[derive(Debug, Args)]
 #[command(group(ArgGroup::new("scope").required(true)))]
+#[command(
+    override_usage = "provision token create -p PROFILE --name ID [OPTIONS]\n       provision token create -p PROFILE --pattern REGEX [OPTIONS]"
+)]
 pub struct CreateArgs {
     /// The profile that the machine gets
     #[arg(short, long)]
@@ -202,7 +205,7 @@ fn kept_settings(args: &CreateArgs, common: &CommonArgs) -> Result<Vec<String>> 
             ));
         }
         kept.push(if key == "agent.file" {
-            format!("{key}={}", setup::absolute(value.as_ref())?.display())
+            format!("{key}={}", crate::enrol::absolute(value.as_ref())?.display())
         } else {
             assignment
         });

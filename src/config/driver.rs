@@ -16,6 +16,8 @@ pub enum Driver {
     DigitalOcean(Box<DigitalOceanSettings>),
     Vagrant(VagrantSettings),
     Plugin(PluginSettings),
+    /// Supplied, under the provider's name, by a program that uses the library.
+    Custom,
 }
 
 #[derive(Debug, Clone)]
@@ -41,11 +43,12 @@ pub struct PluginSettings {
 }
 
 /// Each driver, with the keys that only it takes.
-pub(super) const DRIVERS: [(&str, &[&str]); 4] = [
+pub(super) const DRIVERS: [(&str, &[&str]); 5] = [
     ("saltify", &["minion_id", "append_domain"]),
     ("digitalocean", digitalocean::KEYS),
     ("vagrant", &["cwd", "machine", "vagrant_provider", "vagrant_runas", "vagrant_up_timeout"]),
     ("plugin", &["command", "options", "token", "plugin_timeout"]),
+    ("custom", &[]),
 ];
 
 impl Driver {
@@ -55,6 +58,7 @@ impl Driver {
             Self::DigitalOcean(_) => "digitalocean",
             Self::Vagrant(_) => "vagrant",
             Self::Plugin(_) => "plugin",
+            Self::Custom => "custom",
         }
     }
 
@@ -78,6 +82,7 @@ impl Driver {
             "digitalocean" => Self::DigitalOcean(Box::new(DigitalOceanSettings::read(node)?)),
             "vagrant" => Self::Vagrant(VagrantSettings::read(node)?),
             "plugin" => Self::Plugin(PluginSettings::read(node)?),
+            "custom" => Self::Custom,
             _ => Self::Saltify,
         })
     }

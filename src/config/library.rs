@@ -36,6 +36,13 @@ impl Library {
         Ok(Self { providers, profiles, cloud: CloudFiles::load(config_dir) })
     }
 
+    /// A provider of the driver `custom` and a profile for it, each unless the settings have one of that name.
+    pub fn add_custom(&mut self, name: &str) {
+        let entry = |key, value: &str| Node { value: Value::Text(value.into()), origin: Origin::BuiltIn }.nested_at(&[key]);
+        self.providers.entry(name.into()).or_insert_with(|| entry("driver", "custom"));
+        self.profiles.entry(name.into()).or_insert_with(|| entry("provider", name));
+    }
+
     pub(super) fn cloud(&self) -> Result<&CloudFiles> {
         self.cloud.as_ref().map_err(Error::clone)
     }

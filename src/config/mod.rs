@@ -1,6 +1,7 @@
 //! Our settings, salt-cloud's files and flags, resolved into one typed plan per machine.
 
 mod actions;
+mod agent;
 mod digitalocean;
 mod driver;
 mod extensions;
@@ -35,10 +36,11 @@ pub use inventory::{Entry, Inventory, Listing};
 pub use limits::Limits;
 pub use overrides::Overrides;
 pub use pillar::Pillar;
-pub use plan::{AgentChoice, AgentSettings, Keygen, Plan, Role};
+pub use agent::{AgentChoice, AgentSettings, Transfer};
+pub use plan::{Keygen, Plan, Role};
 pub use read::{expand_home, parse_duration};
 pub use resolved::{Explained, Resolved, masked};
-pub use salt::Remark;
+pub use salt::Remarks;
 pub use secret_source::{SecretSource, armoured};
 pub use settings::Settings;
 pub use ssh::{Jumps, SshSettings};

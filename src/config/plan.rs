@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use reqwest::Url;
 use serde_json::{Map, Value as Json};
 
 use super::actions::Actions;
+use super::agent::AgentSettings;
 use super::driver::Driver;
 use super::extensions::Extensions;
 use super::id_pattern::IdPattern;
@@ -17,7 +17,7 @@ use super::read::FromNode;
 use super::secret_source::SecretSource;
 use super::ssh::SshSettings;
 use crate::error::{Code, Error, Result};
-use crate::model::{Destination, Instance, MinionId, Sha256Digest, Version};
+use crate::model::{Destination, Instance, MinionId};
 
 /// The keys that every driver takes.
 pub const KEYS: &[&str] = &[
@@ -52,6 +52,7 @@ pub const KEYS: &[&str] = &[
     "agent.file",
     "agent.mirror",
     "agent.sha256",
+    "agent.transfer",
     "ssh.user",
     "ssh.port",
     "ssh.key",
@@ -101,8 +102,6 @@ pub const SECRET_KEYS: &[&str] = &[
     "personal_access_token",
     "vault.token",
 ];
-
-const OFFICIAL_MIRROR: &str = "https://packages.broadcom.com/artifactory/saltproject-generic/onedir";
 
 #[derive(Debug, Clone)]
 pub struct Plan {
@@ -171,23 +170,6 @@ impl Role {
 pub enum Keygen {
     Local,
     Target,
-}
-
-#[derive(Debug, Clone)]
-pub struct AgentSettings {
-    pub choice: AgentChoice,
-    pub mirror: Url,
-    /// Any of these may match, so that one profile can serve both architectures.
-    pub sha256: Vec<Sha256Digest>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum AgentChoice {
-    MastersVersion,
-    Version(Version),
-    /// Any release of a line such as 3006.
-    Line(u32),
-    File(PathBuf),
 }
 
 impl Plan {
@@ -273,20 +255,6 @@ impl Plan {
     }
 }
 
-impl AgentSettings {
-    pub(super) fn read(node: &Node) -> Result<Self> {
-        let choice = match node.at("agent").and_then(|agent| agent.last_of(&["file", "version"])) {
-            Some("file") => node.get("agent.file")?.map(AgentChoice::File),
-            _ => node.get("agent.version")?,
-        };
-        Ok(Self {
-            choice: choice.unwrap_or(AgentChoice::MastersVersion),
-            mirror: node.get("agent.mirror")?.unwrap_or_else(|| OFFICIAL_MIRROR.parse().expect("a valid URL")),
-            sha256: node.get("agent.sha256")?.unwrap_or_default(),
-        })
-    }
-}
-
 /// Refuses minion options that would undo what enrolment sets up.
 fn check_minion_options(id: &MinionId, node: &Node) -> Result<()> {
     for (key, option) in node.at("minion").and_then(Node::table).into_iter().flatten() {
@@ -331,20 +299,6 @@ impl FromNode for Keygen {
             "local" => Ok(Self::Local),
             "target" => Ok(Self::Target),
             _ => Err("must be \"local\" or \"target\"".into()),
-        }
-    }
-}
-
-impl FromNode for AgentChoice {
-    fn from_node(node: &Node) -> Result<Self, String> {
-        let text = match node.value {
-            // `--set` gives a fraction only where it reads back as typed; in a file, 3006.10 has lost its 0.
-            Value::Float(number) if matches!(node.origin, super::node::Origin::Flag(_)) => format!("{number:?}"),
-            _ => String::from_node(node)?,
-        };
-        match text.parse() {
-            Ok(line @ 3006..=9999) => Ok(Self::Line(line)),
-            _ => text.parse().map(Self::Version).map_err(|why| format!("is wrong: {why}")),
         }
     }
 }

@@ -74,6 +74,7 @@ fn suggest(dotted: &str, key: &str, valid: &[&str]) -> String {
     let tables = valid.iter().filter_map(|known| Some(known.split_once('.')?.0));
     match misplaced.or_else(|| nearest(dotted, valid.iter().copied().chain(tables))) {
         Some(known) => format!("did you mean `{known}`?"),
+        None if valid.len() > 20 => "docs/settings.md lists the keys; a minion's own options go in `minion`".into(),
         None => format!("the keys here are: {}", valid.join(", ")),
     }
 }

@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
+use reqwest::Url;
+
 use super::goal::Goal;
 use super::run::Run;
-use crate::agent::{Agent, Payload};
+use crate::agent::{Agent, Payload, release_url};
 use crate::bootstrap::{Facts, wheels_in};
-use crate::config::{AgentChoice, Requirement};
+use crate::config::{AgentChoice, Requirement, Transfer};
 use crate::error::{Code, Error, Result};
 use crate::journal::Step;
 use crate::model::Version;
@@ -21,7 +23,10 @@ pub enum NewAgent {
 
 impl NewAgent {
     /// A release's size is known only once it has been fetched.
-    pub fn check_room(&self, facts: &Facts) -> Result<()> {
+    pub fn check_fits(&self, facts: &Facts, transfer: Transfer) -> Result<()> {
+        if transfer == Transfer::Pull {
+            facts.check_can_pull()?;
+        }
         facts.check_room_for_agent(if let Self::Cached(agent) = self { agent.installed_bytes } else { 0 })
     }
 
@@ -138,28 +143,41 @@ impl Run<'_> {
         self.plan.extensions.wheels.as_deref().map(wheels_in).transpose().map(|_| wanted)
     }
 
+    async fn verified(&self, agent: &NewAgent, facts: &Facts) -> Result<Agent> {
+        let agent = match agent {
+            NewAgent::Cached(agent) => *agent.clone(),
+            NewAgent::Release(version) => {
+                self.context.agents.release(&self.plan.agent, version, facts.arch()?, &self.events).await?
+            }
+        };
+        facts.check_room_for_agent(agent.installed_bytes).map(|()| agent)
+    }
+
     /// The agent, and the file to send.
     pub async fn upload_of(
         &self,
         agent: Option<&NewAgent>,
         facts: &Facts,
     ) -> Result<Option<(Agent, PathBuf, Payload)>> {
-        let agents = &self.context.agents;
-        let agent = match agent {
-            Some(NewAgent::Cached(agent)) => *agent.clone(),
-            Some(NewAgent::Release(version)) => {
-                agents.release(&self.plan.agent, version, facts.arch()?, &self.events).await?
-            }
-            None => return Ok(None),
-        };
-        facts.check_room_for_agent(agent.installed_bytes)?;
-        let (file, payload) = agents.payload(&agent, facts.encoding(), &self.events).await?;
+        let Some(agent) = agent else { return Ok(None) };
+        let agent = self.verified(agent, facts).await?;
+        let (file, payload) = self.context.agents.payload(&agent, facts.encoding(), &self.events).await?;
         Ok(Some((agent, file, payload)))
     }
 
-    /// Opens the run on the machine, and sends it any new agent. The user's own actions are for the `first` time.
+    /// The agent, and where the machine is to fetch it.
+    async fn download_of(&self, agent: Option<&NewAgent>, facts: &Facts) -> Result<Option<(Agent, Url)>> {
+        let Some(agent) = agent else { return Ok(None) };
+        let url = release_url(&self.plan.agent.mirror, agent.version(), facts.arch()?);
+        Ok(Some((self.verified(agent, facts).await?, url)))
+    }
+
+    /// Opens the run on the machine, and gets any new agent there. The user's own actions are for the `first` time.
     pub async fn begin_with(&mut self, facts: &Facts, agent: Option<&NewAgent>, first: bool) -> Result<()> {
-        let upload = self.upload_of(agent, facts).await?;
+        let (upload, download) = match self.plan.agent.transfer {
+            Transfer::Push => (self.upload_of(agent, facts).await?, None),
+            Transfer::Pull => (None, self.download_of(agent, facts).await?),
+        };
         self.will(Step::Install)?;
         let (run, events) = (self.journal.run.clone(), self.events.clone());
         self.machine().begin(&run, facts).await?;
@@ -168,6 +186,9 @@ impl Run<'_> {
         }
         if let Some((agent, file, payload)) = upload {
             self.context.turns.upload(self.machine().push(&agent, &file, &payload, &events)).await?;
+        }
+        if let Some((agent, url)) = download {
+            self.machine().pull(&agent, &url).await?;
         }
         Ok(())
     }

@@ -104,7 +104,7 @@ impl Run<'_> {
             return Ok(None);
         }
         facts.check_config_is_writable()?;
-        work.agent.iter().try_for_each(|agent| agent.check_room(facts))?;
+        work.agent.iter().try_for_each(|agent| agent.check_fits(facts, self.plan.agent.transfer))?;
         if let Some(former) =
             identity.configured_id.as_ref().filter(|former| work.take_over && *former != self.plan.id.as_str())
             && self.context.own_records()?.iter().any(|record| record.id.as_str() == former)

@@ -30,7 +30,7 @@ pub async fn stages(run: &mut Run<'_>) -> Result<Outcome> {
         return run.prove_master().await.map(|()| Outcome::Unchanged);
     }
     facts.check_config_is_writable()?;
-    agent.iter().try_for_each(|agent| agent.check_room(&facts))?;
+    agent.iter().try_for_each(|agent| agent.check_fits(&facts, run.plan.agent.transfer))?;
     run.report.changes.extend(changes);
     if run.context.options.dry_run {
         return Ok(Outcome::Planned);

@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 
 use super::context::Context;
-use crate::config::{Entry, Listing, Overrides, Plan, Resolved};
+use crate::config::{Driver, Entry, Listing, Overrides, Plan, Resolved};
 use crate::error::{Code, Error, Result};
 use crate::event::Event;
 use crate::journal::Record;
+use crate::model::MinionId;
+use crate::provider::absent_custom;
 
 impl Context {
     /// Has the master look up any `sdb://` values, and decrypt what it can.
@@ -38,6 +40,22 @@ impl Context {
         self.plan(self.resolve_record(record, None, &self.overrides)?).await
     }
 
+/// What is removed is the machine on record, wherever the entry now says that it is.
+pub async fn plan_removal(&self, entry: &Entry) -> Result<Plan> {
+    let record_of = |id: &MinionId| {
+        Result::<_>::Ok(self.store.record(id)?.or(self.store.journal(id)?.map(|journal| journal.record)))
+    };
+    let as_listed = || self.settings.resolve(entry, &self.overrides).map(Resolved::for_removal);
+    let id = as_listed().and_then(Resolved::into_outline).map_or(entry.name.clone(), |plan| plan.id);
+    match record_of(&id)? {
+        Some(record) => {
+            let resolved = self.resolve_record(&record, entry.listing.as_ref().map(|_| entry), &self.overrides);
+            self.plan_to_settle(&record, resolved.map(Resolved::for_removal)).await
+        }
+        None => self.plan(as_listed()?).await,
+    }
+}
+
     /// The plan by which to remove or recover it. A file that was broken since must not stand in the way of that.
     pub async fn plan_to_settle(&self, record: &Record, resolved: Result<Resolved>) -> Result<Plan> {
         match async { self.plan(resolved?).await }.await {
@@ -62,6 +80,7 @@ impl Context {
                 None
             }
             Ok(false) if !record.has_provider_address() => None,
+            Ok(false) if record.driver == Driver::Custom.name() => return Err(absent_custom(&record.provider)),
             missing => {
                 missing?;
                 let message =

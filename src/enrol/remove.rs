@@ -243,7 +243,7 @@ impl Run<'_> {
         let billing = match self.plan.driver {
             Driver::Saltify | Driver::Vagrant(_) => return,
             Driver::DigitalOcean(_) => "is still billed",
-            Driver::Plugin(_) => "may still be billed",
+            Driver::Plugin(_) | Driver::Custom => "may still be billed",
         };
         let Plan { id, profile, .. } = self.plan;
         let found = async { self.provider().await?.find(id.as_str()).await };

@@ -21,7 +21,7 @@ pub async fn stages(run: &mut Run<'_>) -> Result<Outcome> {
 
     let agent = if run.plan.role == Role::Agent { run.agent_alone(&facts).await? } else { None };
     if let Some(agent) = &agent {
-        agent.check_room(&facts)?;
+        agent.check_fits(&facts, run.plan.agent.transfer)?;
         run.report.changes.push(format!("install Salt {}, with no minion", agent.version()));
         if run.context.options.dry_run {
             return Ok(Outcome::Planned);

@@ -6,6 +6,7 @@ mod process;
 mod saltify;
 mod vagrant;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -102,15 +103,24 @@ pub trait Provider: Send + Sync {
     }
 }
 
+/// Those that a program has brought along, by name.
+pub type CustomProviders = HashMap<String, Arc<dyn Provider>>;
+
+pub fn absent_custom(name: &str) -> Error {
+    Error::new(Code::Settings, format!("the provider `{name}` is part of another program"))
+        .hint("use the program that supplies it")
+}
+
 /// Opens providers, and keeps what those of one account share.
 pub struct Providers {
     store: Store,
     accounts: digitalocean::Accounts,
+    custom: CustomProviders,
 }
 
 impl Providers {
-    pub fn new(store: Store) -> Self {
-        Self { store, accounts: Default::default() }
+    pub fn new(store: Store, custom: CustomProviders) -> Self {
+        Self { store, accounts: Default::default(), custom }
     }
 
     pub async fn open(&self, plan: &Plan, secrets: &Secrets, events: &Events) -> Result<Arc<dyn Provider>> {
@@ -126,6 +136,7 @@ impl Providers {
                 let token = secrets.resolve_optional("token", settings.token.as_ref()).await?;
                 Arc::new(plugin::Plugin { settings: settings.clone(), token, store, events })
             }
+            Driver::Custom => self.custom.get(&plan.provider).ok_or_else(|| absent_custom(&plan.provider))?.clone(),
         })
     }
 }

@@ -18,7 +18,7 @@ def against_both(count=1, options=(), delay_ms=0):
         "salt-cloud": lambda names: salt_cloud(names, has_agent),
         "floor": lambda names: floor(names, has_agent),
     }
-    for who, enrol in contenders.items():
+    for who, enrol in list(contenders.items())[: 1 if ARGUMENTS.alone else None]:
         with lab.hosts(count, options, delay_ms) as names:
             yield who, {**enrol(names), "logins": lab.logins(names[0])}
 
@@ -44,6 +44,12 @@ def fleet():
             yield f"provision, {count} hosts", provision(names)
 
 
+def thousand():
+    for count in (100, 1000):
+        with lab.stand_ins() as light, lab.hosts(count, (*READY, "--init", "none", *light)) as names:
+            yield f"provision, {count} hosts", provision(names)
+
+
 CASES = {
     "bare": against_both,
     "cold": cold,
@@ -52,6 +58,7 @@ CASES = {
     "unchanged": unchanged,
     "ten": lambda: against_both(count=10),
     "fleet": fleet,
+    "thousand": thousand,
 }
 
 
@@ -71,23 +78,29 @@ def report(case, runs):
         print(f"  {who}{ratio}")
         for what, values in measured.items():
             print(
-                f"    {what:18} {statistics.median(values):7.2f} ({min(values):.2f} to {max(values):.2f})", flush=True
+                f"    {what:18} {statistics.median(values):8.3f} ({min(values):.2f} to {max(values):.2f})", flush=True
             )
 
 
-def main():
+def parse_arguments():
     parser = argparse.ArgumentParser(prog="tests/bench")
     parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--alone", action="store_true", help="leave out salt-cloud, for tuning")
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; by default all")
     arguments = parser.parse_args()
     if set(arguments.cases) - CASES.keys():
         parser.error(f"the cases are {', '.join(CASES)}")
+    return arguments
+
+
+def main():
     lab.run("provision", "agent", "add", lab.TARBALL)
     # It warms the cache, and the master.
     with lab.hosts(1) as names:
         provision(names)
-    for case in arguments.cases or CASES:
-        report(case, arguments.runs)
+    for case in ARGUMENTS.cases or CASES:
+        report(case, ARGUMENTS.runs)
 
 
+ARGUMENTS = parse_arguments()
 main()

@@ -32,8 +32,9 @@ systemctl -q enable --now salt-minion"""
 
 def provision(names, *flags, outcome="enrolled"):
     """To the answered ping, with every check on."""
-    began = time.monotonic()
-    command = ["provision", "-p", "saltify", *names, *map(str, flags)]
+    jobs, began = lab.jobs(), time.monotonic()
+    # The usual limit of a login shell.
+    command = ["prlimit", "--nofile=1024", "provision", "-p", "saltify", *names, *map(str, flags)]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     usage = {}
     sampler = threading.Thread(target=_sample, args=(process, usage))
@@ -45,7 +46,9 @@ def provision(names, *flags, outcome="enrolled"):
         sys.exit("".join(line for _, line in lines[-40:]))
     if len(names) > 1:
         sampler.join()
-        return {"s": seconds, "CPU s a host": usage["cpu"] / len(names), "MiB": usage["mib"]}
+        totals = {"s": seconds, "CPU s": usage["cpu"], "jobs": lab.jobs() - jobs}
+        each = {f"{what} a host": value / len(names) for what, value in totals.items()}
+        return {"s": seconds, **each, "MiB": usage["mib"], "descriptors": usage["descriptors"]}
     stages = [(at, found[1]) for at, line in lines if (found := re.match(rf"\[.*\] {names[0]}: (\w+): ", line))]
     ends = [at for at, _ in stages[1:]] + [seconds]
     spent = {f"  {stage}, s": end - at for (at, stage), end in zip(stages, ends)}
@@ -54,12 +57,13 @@ def provision(names, *flags, outcome="enrolled"):
 
 def _sample(process, usage):
     """Its own CPU time and memory, with the bridge's."""
-    cpu, usage["mib"] = {}, 0
+    cpu, usage["mib"], usage["descriptors"] = {}, 0, 0
     while process.poll() is None:
         try:
             lists = Path(f"/proc/{process.pid}/task").glob("*/children")
             family = [str(process.pid), *(pid for each in lists for pid in each.read_text().split())]
             stats = {pid: Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in family}
+            usage["descriptors"] = max(usage["descriptors"], len(os.listdir(f"/proc/{process.pid}/fd")))
         except OSError:
             continue
         cpu.update({pid: (int(stat[11]) + int(stat[12])) / os.sysconf("SC_CLK_TCK") for pid, stat in stats.items()})

@@ -20,6 +20,9 @@ CONFIG = Path(os.environ["SALT_CONFIG_DIR"])
 PKI = CONFIG / "pki/master"
 MASTER = os.environ["MASTER_ADDRESS"]
 TARBALL = Path(os.environ["LAB_CACHE"], "published/agent.tar.xz")
+HOSTS = Path("/run/lab/hosts")
+HOST_KEY = "upper/etc/ssh/ssh_host_ed25519_key.pub"
+STAND_IN_PORT = 4600
 OPTIONS = salt.config.master_config(str(CONFIG / "master"))
 
 _numbers = itertools.count(1)
@@ -47,9 +50,9 @@ def hosts(count, options=(), delay_ms=0):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda name: host("up", name, *options), names))
     with open(HOME / ".ssh/known_hosts", "a") as known:
-        known.writelines(f"{name} {inside(name, 'cat /etc/ssh/ssh_host_ed25519_key.pub')}\n" for name in names)
+        known.writelines(f"{name} {(HOSTS / name / HOST_KEY).read_text()}" for name in names)
     for name in names if delay_ms else []:
-        link = Path("/run/lab/hosts", name, "link").read_text().strip()
+        link = (HOSTS / name / "link").read_text().strip()
         wires.append(subprocess.Popen([sys.executable, HERE / "wire.py", link, str(delay_ms)], stdout=subprocess.PIPE))
         wires[-1].stdout.readline()
     os.sync()
@@ -57,10 +60,31 @@ def hosts(count, options=(), delay_ms=0):
     for wire in wires:
         wire.kill()
         wire.wait()
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda name: host("remove", name), names))
     for name in names:
-        host("remove", name)
         (PKI / "minions" / name).unlink()
     shutil.rmtree(os.environ["PROVISION_STATE"], ignore_errors=True)
+
+
+@contextlib.contextmanager
+def stand_ins():
+    """Gives the options for hosts whose minion is one of stand_ins.py. All else on them is real."""
+    launcher = f"""#!/bin/bash
+        (exec -a salt-minion sleep infinity) >/dev/null 2>&1 &
+        echo \\$! >/var/run/salt-minion.pid
+        cat /etc/salt/minion_id >/dev/tcp/{MASTER}/{STAND_IN_PORT}"""
+    command = [sys.executable, "-B", HERE / "stand_ins.py", str(STAND_IN_PORT)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as minions:
+        minions.stdout.readline()
+        try:
+            yield ("--before", f"cat >/opt/saltstack/salt/salt-minion <<END\n{launcher}\nEND")
+        finally:
+            minions.kill()
+
+
+def jobs():
+    return len(list(Path(OPTIONS["cachedir"]).glob("jobs/*/*")))
 
 
 def logins(name):

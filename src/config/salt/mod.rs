@@ -16,4 +16,4 @@ mod yaml;
 pub use cloud::CloudFiles;
 pub use includes::{Includes, read_config};
 pub use jinja::read_template;
-pub use remark::{Remark, Rule, Rules, Translation};
+pub use remark::{Remark, Remarks, Rule, Rules, Translation};

@@ -1,7 +1,10 @@
 //! What is said of an option that is not carried out.
 
+use indexmap::IndexMap;
+
 use crate::config::node::{Node, Origin, Value};
 use crate::error::{Result, nearest};
+use crate::event::Events;
 
 #[derive(Debug, Clone)]
 pub struct Remark {
@@ -9,6 +12,31 @@ pub struct Remark {
     pub origin: Origin,
     /// What the user loses, or should do. `None` if provision has no need of the option.
     pub loss: Option<String>,
+}
+
+/// Each option that is not carried out, once, however many machines have it.
+#[derive(Default)]
+pub struct Remarks(IndexMap<(String, Option<String>), Remark>);
+
+impl Remarks {
+    pub fn add(&mut self, remarks: &[Remark]) {
+        for remark in remarks {
+            self.0.entry((remark.option.clone(), remark.loss.clone())).or_insert_with(|| remark.clone());
+        }
+    }
+
+    pub fn tell(self, events: &Events) {
+        let mut needless = Vec::new();
+        for Remark { option, origin, loss } in self.0.into_values() {
+            match loss {
+                Some(loss) => events.warn(format!("{origin}: `{option}` is not carried out: {loss}")),
+                None => needless.push(option),
+            }
+        }
+        if !needless.is_empty() {
+            events.note(format!("these options are not needed, and have no effect: {}", needless.join(", ")));
+        }
+    }
 }
 
 /// What becomes of one of Salt's options.

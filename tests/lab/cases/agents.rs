@@ -47,6 +47,11 @@ lab_tests! {
         scene.unharmed_by(|| drop(admin.run(&scene.enrolment("")).fails(75, "download_unavailable").says("agent.mirror").says("--agent FILE")));
         admin.run(&scene.enrolment(&mirror.flag())).is("enrolled").says("downloading");
         assert_eq!(scene.host.sh("cat /opt/saltstack/salt/.provision-agent"), mirror.sha256);
+        // A minion loads some 750 modules. Those that were sent compiled are as old as their source.
+        let compiled_there = scene.host.sh("find /opt/saltstack -name '*.pyc' -newer /opt/saltstack/salt/.provision-agent");
+        assert!(compiled_there.lines().count() < 40, "{compiled_there}");
+        let compared = scene.host.path("/opt/saltstack");
+        assert_eq!(sh(&format!("tar --compare --file {} --directory {compared} | grep -v 'Mode differs' || :", *PUBLISHED)), "");
 
         drop(mirror);
         let second = Host::bare();
@@ -55,6 +60,28 @@ lab_tests! {
         assert_eq!(admin.run("agent prune").exits(0).stdout, "");
         admin.run("agent prune --all").exits(0).says(VERSION);
         assert_eq!(admin.run("agent list").stdout, "");
+    }
+
+    fn a_machine_pulls_it_from_the_mirror_and_checks_it() {
+        let scene = Scene::bare();
+        let (admin, mirror) = (scene.admin.with_empty_cache(), Mirror::new(&scene.admin));
+        admin.run(&format!("agent fetch {VERSION} {}", mirror.flag())).exits(0);
+        let (relay, file) = (Proxy::on(GATEWAY, mirror.server.port), &mirror.file);
+        let pull = |url: &str| admin.run(&scene.enrolment(&format!("-v --set agent.transfer=pull --set agent.mirror={url}"))).never_says("MARKER");
+        let url = format!("{}/{FOLDER}?a=MARKER\\[$(x)", relay.url.replace("//", "//user:MARKER@"));
+
+        scene.host.sh("mv /usr/bin/curl /usr/bin/curl.real");
+        scene.unharmed_by(|| drop(pull(&url).fails(1, "unsupported_machine").says("no `curl`")));
+        scene.host.sh(r#"printf '#!/bin/sh\necho "$*" >>/var/log/curl; exec curl.real "$@"' >/usr/bin/curl; chmod +x /usr/bin/curl"#);
+        scene.unharmed_by(|| {
+            pull(&relay.url).fails(75, "download_unavailable").says("the machine can't download");
+            sh(&format!("echo >>{file}"));
+            pull(&url).fails(3, "bad_digest").never_says("preflight");
+        });
+        sh(&format!("truncate -s -1 {file}"));
+        pull(&url).is("enrolled").never_says("uploaded");
+        assert_eq!(scene.host.sh("cat /opt/saltstack/salt/.provision-agent; ls /opt/saltstack"), format!("{}\nsalt", mirror.sha256));
+        assert!(!scene.host.sh("cat /var/log/curl").contains("MARKER"));
     }
 
     fn nothing_unverified_stays_in_the_cache() {

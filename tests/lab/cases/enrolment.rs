@@ -64,6 +64,23 @@ lab_tests! {
         enrols_a_bare_host(VERSIONS[2], &[], "pinned");
     }
 
+    fn a_run_takes_one_login_and_few_round_trips_and_a_second_sends_no_agent() {
+        let scene = Scene::bare();
+        scene.host.sshd(r#"ForceCommand tee /var/log/asked | sh -c "$SSH_ORIGINAL_COMMAND""#);
+        // The log is read every two seconds for as long as the minion takes, and holds nothing up.
+        let calls = || scene.host.sh(r"grep -ao '(set -e\\n[a-z_]*' /var/log/asked | cut -c 10- | grep -vx diagnose").replace('\n', " ");
+        let bytes = || std::fs::metadata(scene.host.path("/var/log/asked")).unwrap().len();
+
+        scene.enrol("").is("enrolled");
+        assert_eq!(calls(), "settle_abandoned_run begin_run receive_agent try_agent suspend_service mark_log commit_run");
+        assert!(scene.host.logins() == 1 && bytes() > 10 << 20);
+        let pid = scene.host.minion_pid();
+        scene.enrol("").is("unchanged");
+        assert_eq!(calls(), "settle_abandoned_run leave_nonce remove_nonce");
+        assert_eq!((scene.host.logins(), scene.host.minion_pid()), (2, pid));
+        assert!(bytes() < 64 << 10, "{}", bytes());
+    }
+
     fn the_minion_survives_a_reboot() {
         let scene = Scene::enrolled();
         scene.host.reboot("systemctl reboot");

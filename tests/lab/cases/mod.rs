@@ -20,6 +20,7 @@ mod salt_files;
 mod salt_options;
 mod salt_ssh;
 mod several_masters;
+mod shipping;
 mod sweep;
 mod trust;
 mod undo;

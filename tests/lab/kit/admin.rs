@@ -211,7 +211,7 @@ impl std::fmt::Display for Ran {
 }
 
 impl Ran {
-    pub(super) fn of(command: &mut Command) -> Self {
+    pub fn of(command: &mut Command) -> Self {
         let output = command.stdin(Stdio::null()).output().unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         Self { line: format!("{command:?}"), status: output.status.code(), stdout, stderr }

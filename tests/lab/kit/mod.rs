@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-pub use admin::{Admin, NO_MIRROR, Ran};
+pub use admin::{Admin, NO_MIRROR, PROVISION, Ran};
 pub use host::Host;
 pub use master::Master;
 pub use service::{Posted, Service, public_key};

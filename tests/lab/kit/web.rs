@@ -45,7 +45,11 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn to(port: u16) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::on("127.0.0.1", port)
+    }
+
+    pub fn on(address: &str, port: u16) -> Self {
+        let listener = TcpListener::bind((address, 0)).unwrap();
         let proxy = Self { url: format!("http://{}", listener.local_addr().unwrap()), connections: Arc::default() };
         let count = proxy.connections.clone();
         std::thread::spawn(move || {

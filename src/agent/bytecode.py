@@ -1,0 +1,98 @@
+"""Prints a tar of the bytecode for what a minion loads at its start, from the agent's tar. It runs none of that code.
+
+A module that is missed here is only compiled on the machine instead.
+"""
+
+from __future__ import annotations
+
+import ast
+import fnmatch
+import gc
+import importlib.util
+import io
+import marshal
+import os
+import re
+import struct
+import sys
+import tarfile
+from typing import Iterator
+
+# What the launcher, Salt's loader or a function imports. The rest follows from these modules' own imports.
+ROOTS = """sitecustomize encodings.ascii encodings.idna encodings.utf_8 multiprocessing.popen_fork
+    multiprocessing.synchronize concurrent.futures.thread zmq.backend.cython tornado.platform.asyncio idna
+    cryptography.hazmat.backends.openssl _distutils_hack pkgutil requests.api zmq.sugar salt.modules.timezone
+    salt.scripts salt.cli.daemons salt.minion salt.transport.tcp salt.transport.zeromq salt.utils.rsax931
+    salt.grains.* salt.log_handlers.* salt.executors.* salt.matchers.glob_match salt.renderers.jinja salt.renderers.yaml
+    salt.modules.config salt.modules.match salt.modules.mine salt.modules.test""".split()
+SOURCE = re.compile(r"salt/lib/python(\d+\.\d+)/(?:site-packages/)?(.+?)(?:/__init__)?\.py")
+LARGEST_SOURCE = 4 << 20
+
+
+def index(agent: tarfile.TarFile) -> dict[str, tarfile.TarInfo]:
+    """Each module's source, unless its folder has bytecode already."""
+    modules, compiled = {}, set()
+    for member in agent:
+        found = SOURCE.fullmatch(member.name)
+        if found and found[1] != "{}.{}".format(*sys.version_info):
+            sys.exit("the agent has another Python")
+        elif found and member.isfile() and member.size < LARGEST_SOURCE:
+            modules[found[2].replace("/", ".")] = member
+        elif "/__pycache__" in member.name:
+            compiled.add(member.name.partition("/__pycache__")[0])
+    return {name: member for name, member in modules.items() if os.path.dirname(member.name) not in compiled}
+
+
+def head(source: bytes) -> ast.AST:
+    """Up to the first definition, where imports are: a tree of the whole costs as much again as compiling."""
+    try:
+        return ast.parse(re.split(rb"\n(?:class |def |@)", source, maxsplit=1)[0])
+    except SyntaxError:
+        return ast.parse(source)
+
+
+def imports(node: ast.AST, package: str) -> Iterator[str]:
+    """The modules that may be imported as `node` is run, which a function's body is not."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        above = [package.rsplit(".", node.level - 1)[0]] if node.level else []
+        module = ".".join(above + ([node.module] if node.module else []))
+        yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
+    elif isinstance(node, ast.If) and re.search("__main__|TYPE_CHECKING|win32|is_windows", ast.dump(node.test)):
+        yield from (name for child in node.orelse for name in imports(child, package))
+    elif isinstance(node, (ast.Module, ast.If, ast.Try, ast.With)):
+        yield from (name for child in ast.iter_child_nodes(node) for name in imports(child, package))
+
+
+def compile_needed(agent: tarfile.TarFile) -> Iterator[tuple[tarfile.TarInfo, bytes]]:
+    modules = index(agent)
+    waiting = [name for root in ROOTS for name in (fnmatch.filter(modules, root) if "*" in root else [root])]
+    while waiting:
+        name = waiting.pop()
+        member, parent = modules.pop(name, None), name.rpartition(".")[0]
+        source = member and agent.extractfile(member)
+        if not member or not source:
+            continue
+        text = source.read()
+        try:
+            code = compile(text, f"/opt/saltstack/{member.name}", "exec", dont_inherit=True)
+        except (SyntaxError, ValueError):
+            continue
+        waiting += [parent, *imports(head(text), name if member.name.endswith("/__init__.py") else parent)]
+        # Python uses it only while the source has this time and size.
+        stamp = struct.pack("<III", 0, int(member.mtime) & 0xFFFFFFFF, member.size)
+        yield member, importlib.util.MAGIC_NUMBER + stamp + marshal.dumps(code)
+
+
+def main(path: str) -> None:
+    gc.disable()
+    with tarfile.open(path, "r:") as agent:
+        with tarfile.open(fileobj=sys.stdout.buffer, mode="w|", format=tarfile.GNU_FORMAT) as output:
+            for source, bytecode in compile_needed(agent):
+                entry = tarfile.TarInfo(importlib.util.cache_from_source(source.name))
+                entry.size, entry.mtime = len(bytecode), source.mtime
+                output.addfile(entry, io.BytesIO(bytecode))
+
+
+main(sys.argv[1])
