@@ -9,6 +9,31 @@ stage_agent() {
   mkdir -m 700 "$staging"
 }
 
+# zstd_by_dpkg BYTES: Debian often has no zstd command, but its dpkg reads that as a package's data,
+# in a quarter of gzip's time. Nothing is installed: dpkg-deb only decompresses.
+zstd_by_dpkg() {
+  {
+    printf '!<arch>\n'
+    printf '%-16s0           0     0     644     %-10s\140\n%b' debian-binary 4 '2.0\n' control.tar 0 '' data.tar.zst "$1" ''
+    cat
+  } | dpkg-deb --fsys-tarfile -
+}
+
+reads_zstd() { have zstd || [ "$(printf '\50\265\57\375\40\2\21\0\0ok' | zstd_by_dpkg 11 2>/dev/null)" = ok ]; }
+
+# unpack cat|gzip|zstd BYTES FOLDER
+unpack() {
+  # GNU tar then makes fewer system calls. The umask leaves the same modes, and other tars ignore this.
+  export TAR_OPTIONS='--blocking-factor=128 --no-same-owner --no-same-permissions'
+  if [ "$1" = cat ]; then
+    tar -xf - -C "$3"
+  elif have "$1"; then
+    "$1" -dc | tar -xf - -C "$3"
+  else
+    zstd_by_dpkg "$2" | tar -xf - -C "$3"
+  fi
+}
+
 # receive_agent BYTES SHA256 cat|gzip|zstd DIGEST: unpacks standard input beside the destination.
 # SHA256 is of the bytes sent; DIGEST names the agent however it was packed.
 receive_agent() {
@@ -18,8 +43,7 @@ receive_agent() {
   say send
   # Whatever happens to tar, every byte is read and summed.
   head -c "$1" | tee "$staging/copy" | {
-    if [ "$3" = cat ]; then tar -xf - -C "$staging"; else "$3" -dc | tar -xf - -C "$staging"; fi &&
-      : >"$staging/unpacked"
+    unpack "$3" "$1" "$staging" && : >"$staging/unpacked"
     cat >/dev/null
   }
   wait

@@ -5,11 +5,9 @@
 expect_minion_files() {
   make_folder "$DROP_INS"
   make_folder "$PKI" 700
-  for path in /var/cache/salt /var/log/salt /var/run/salt "$MINION_CACHE" /var/run/salt/minion /var/run/salt/proxy \
+  expect /var/cache/salt /var/log/salt /var/run/salt "$MINION_CACHE" /var/run/salt/minion /var/run/salt/proxy \
     /var/cache/salt/proxy "/var/run/$SERVICE.pid" "$MINION_LOG" "$ID_FILE" "$DROP_INS/_schedule.conf" \
-    "$PKI/minion_master.pub"; do
-    expect "$path"
-  done
+    "$PKI/minion_master.pub"
 }
 
 # Backs up the machine's old identity and clears it away, with the code and data of its old master.

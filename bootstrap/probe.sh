@@ -7,9 +7,10 @@ probe() {
   [ "$(uname -s)" = Linux ] || return 0
   say libc "$(libc_name)"
   say init "$(init_system)"
-  for tool in tar head tee mkfifo sed grep readlink sha256sum gzip zstd curl xz; do
+  for tool in tar head tee mkfifo sed grep readlink sha256sum gzip curl xz; do
     have $tool || say lacks $tool
   done
+  reads_zstd || say lacks zstd
   probe_destination agent "$AGENT"
   probe_destination config "$CONFIG"
   probe_salt

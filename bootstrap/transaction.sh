@@ -55,10 +55,20 @@ will_undo() {
   flush "$RUN_FOLDER/undo"
 }
 
-will_undo_once() { grep -qxF "$1 $2" "$RUN_FOLDER/undo" || will_undo "$1" "$2"; }
+# is_noted ACTION SUBJECT: with no new process, since a run asks this dozens of times.
+is_noted() {
+  while IFS= read -r noted; do [ "$noted" != "$1 $2" ] || return 0; done <"$RUN_FOLDER/undo"
+  return 1
+}
 
-# Notes that PATH, if it appears from now on, is this run's doing.
-expect() { exists "$1" || grep -qxF "moved $1" "$RUN_FOLDER/undo" || will_undo_once made "$1"; }
+# expect PATH...: notes that each, if it appears from now on, is this run's doing.
+expect() {
+  for expected in "$@"; do
+    exists "$expected" || is_noted moved "$expected" || is_noted made "$expected" ||
+      echo "made $expected" >>"$RUN_FOLDER/undo"
+  done
+  flush "$RUN_FOLDER/undo"
+}
 
 # make_folder PATH [MODE]
 make_folder() (
@@ -72,7 +82,7 @@ make_folder() (
 displace() {
   if ! exists "$1"; then
     expect "$1"
-  elif grep -qxF -e "made $1" -e "moved $1" "$RUN_FOLDER/undo"; then
+  elif is_noted made "$1" || is_noted moved "$1"; then
     rm -rf "$1"
   else
     rm -rf "$1.provision-old"
@@ -83,8 +93,8 @@ displace() {
 
 # Clears the place where the next PATH is made.
 stage() {
-  will_undo_once made "$1.provision-new"
-  rm -rf "$1.provision-new"
+  is_noted made "$1.provision-new" || will_undo made "$1.provision-new"
+  ! exists "$1.provision-new" || rm -rf "$1.provision-new"
 }
 
 swap_in() {
@@ -137,7 +147,7 @@ undo_step() {
 }
 
 roll_forward() {
-  ! grep -qxF "moved $AGENT" "$RUN_FOLDER/undo" || flush -f "$AGENT"
+  ! is_noted moved "$AGENT" || flush -f "$AGENT"
   : >"$RUN_FOLDER/committed"
   flush "$RUN_FOLDER/committed"
   while read -r action subject; do

@@ -149,8 +149,14 @@ fn imports_run_one_way_as_the_architecture_says() {
 #[test]
 fn mistakes_are_explained() {
     let user = User::with(&[
-        ("provision.toml", "agent.mirror = 'http://127.0.0.1:1'\nmaster_python = '/nonexistent'\nssh.config = '/dev/null'"),
-        ("profiles/a.toml", "[web]\nprovider = 'saltify'\nid_pattern = 'web-[0-9]+'\n\n[slip]\nprovider = 'saltify'\nssh.usr = 'a'"),
+        (
+            "provision.toml",
+            "agent.mirror = 'http://127.0.0.1:1'\nmaster_python = '/nonexistent'\nssh.config = '/dev/null'",
+        ),
+        (
+            "profiles/a.toml",
+            "[web]\nprovider = 'saltify'\nid_pattern = 'web-[0-9]+'\n\n[slip]\nprovider = 'saltify'\nssh.usr = 'a'",
+        ),
         ("fleet.map", "web:\n  - web-1\n - web-2\n"),
         ("circle.map", "web:\n  - web-1: {requires: [web-2]}\n  - web-2: {requires: [web-1]}\n"),
     ]);

@@ -6,16 +6,19 @@ A module that is missed here is only compiled on the machine instead.
 from __future__ import annotations
 
 import ast
+import contextlib
 import fnmatch
 import gc
 import importlib.util
 import io
 import marshal
+import multiprocessing
 import os
 import re
 import struct
 import sys
 import tarfile
+from concurrent.futures import ProcessPoolExecutor
 from typing import Iterator
 
 # What the launcher, Salt's loader or a function imports. The rest follows from these modules' own imports.
@@ -23,7 +26,7 @@ ROOTS = """sitecustomize encodings.ascii encodings.idna encodings.utf_8 multipro
     multiprocessing.synchronize concurrent.futures.thread zmq.backend.cython tornado.platform.asyncio idna
     cryptography.hazmat.backends.openssl _distutils_hack pkgutil requests.api zmq.sugar salt.modules.timezone
     salt.scripts salt.cli.daemons salt.minion salt.transport.tcp salt.transport.zeromq salt.utils.rsax931
-    salt.grains.* salt.log_handlers.* salt.executors.* salt.matchers.glob_match salt.renderers.jinja salt.renderers.yaml
+    salt.grains.* salt.log_handlers.* salt.executors.* salt.matchers.list_match salt.renderers.jinja salt.renderers.yaml
     salt.modules.config salt.modules.match salt.modules.mine salt.modules.test""".split()
 SOURCE = re.compile(r"salt/lib/python(\d+\.\d+)/(?:site-packages/)?(.+?)(?:/__init__)?\.py")
 LARGEST_SOURCE = 4 << 20
@@ -65,33 +68,40 @@ def imports(node: ast.AST, package: str) -> Iterator[str]:
         yield from (name for child in ast.iter_child_nodes(node) for name in imports(child, package))
 
 
-def compile_needed(agent: tarfile.TarFile) -> Iterator[tuple[tarfile.TarInfo, bytes]]:
+def needed(agent: tarfile.TarFile) -> Iterator[tuple[tarfile.TarInfo, bytes]]:
     modules = index(agent)
     waiting = [name for root in ROOTS for name in (fnmatch.filter(modules, root) if "*" in root else [root])]
     while waiting:
         name = waiting.pop()
         member, parent = modules.pop(name, None), name.rpartition(".")[0]
         source = member and agent.extractfile(member)
-        if not member or not source:
-            continue
-        text = source.read()
-        try:
-            code = compile(text, f"/opt/saltstack/{member.name}", "exec", dont_inherit=True)
-        except (SyntaxError, ValueError):
-            continue
-        waiting += [parent, *imports(head(text), name if member.name.endswith("/__init__.py") else parent)]
-        # Python uses it only while the source has this time and size.
-        stamp = struct.pack("<III", 0, int(member.mtime) & 0xFFFFFFFF, member.size)
-        yield member, importlib.util.MAGIC_NUMBER + stamp + marshal.dumps(code)
+        if member and source:
+            text = source.read()
+            with contextlib.suppress(SyntaxError, ValueError):
+                waiting += [parent, *imports(head(text), name if member.name.endswith("/__init__.py") else parent)]
+            yield member, text
+
+
+def compiled(source: tuple[tarfile.TarInfo, bytes]) -> tuple[tarfile.TarInfo, bytes] | None:
+    member, text = source
+    try:
+        code = compile(text, f"/opt/saltstack/{member.name}", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return None
+    # Python uses it only while the source has this time and size.
+    stamp = struct.pack("<III", 0, int(member.mtime) & 0xFFFFFFFF, member.size)
+    bytecode = importlib.util.MAGIC_NUMBER + stamp + marshal.dumps(code)
+    entry = tarfile.TarInfo(importlib.util.cache_from_source(member.name))
+    entry.size, entry.mtime = len(bytecode), member.mtime
+    return entry, bytecode
 
 
 def main(path: str) -> None:
     gc.disable()
-    with tarfile.open(path, "r:") as agent:
+    # Unlike multiprocessing's own pool, this one fails when a worker is killed, and does not hang.
+    with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool, tarfile.open(path, "r:") as agent:
         with tarfile.open(fileobj=sys.stdout.buffer, mode="w|", format=tarfile.GNU_FORMAT) as output:
-            for source, bytecode in compile_needed(agent):
-                entry = tarfile.TarInfo(importlib.util.cache_from_source(source.name))
-                entry.size, entry.mtime = len(bytecode), source.mtime
+            for entry, bytecode in filter(None, pool.map(compiled, needed(agent), chunksize=16)):
                 output.addfile(entry, io.BytesIO(bytecode))
 
 

@@ -8,10 +8,10 @@ use super::args::Selection;
 use super::setup::usage;
 use super::terminal::Terminal;
 use crate::config::Remarks;
-use crate::error::harmless;
 use crate::config::{Entry, Explained, Plan, masked};
 use crate::enrol::Context;
 use crate::error::Result;
+use crate::error::harmless;
 
 pub fn plans(context: &Context, selection: &Selection, terminal: &Terminal) -> Result<()> {
     let entries = selection.entries(context)?;

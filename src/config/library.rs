@@ -38,7 +38,8 @@ impl Library {
 
     /// A provider of the driver `custom` and a profile for it, each unless the settings have one of that name.
     pub fn add_custom(&mut self, name: &str) {
-        let entry = |key, value: &str| Node { value: Value::Text(value.into()), origin: Origin::BuiltIn }.nested_at(&[key]);
+        let entry =
+            |key, value: &str| Node { value: Value::Text(value.into()), origin: Origin::BuiltIn }.nested_at(&[key]);
         self.providers.entry(name.into()).or_insert_with(|| entry("driver", "custom"));
         self.profiles.entry(name.into()).or_insert_with(|| entry("provider", name));
     }

@@ -28,6 +28,7 @@ mod toml_source;
 mod vault;
 
 pub use actions::ShellLine;
+pub use agent::{AgentChoice, AgentSettings, Transfer};
 pub use digitalocean::{DigitalOceanSettings, DnsSettings, Group, Interface, UserData};
 pub use driver::{Driver, PluginSettings, VagrantSettings};
 pub use extensions::Requirement;
@@ -36,7 +37,6 @@ pub use inventory::{Entry, Inventory, Listing};
 pub use limits::Limits;
 pub use overrides::Overrides;
 pub use pillar::Pillar;
-pub use agent::{AgentChoice, AgentSettings, Transfer};
 pub use plan::{Keygen, Plan, Role};
 pub use read::{expand_home, parse_duration};
 pub use resolved::{Explained, Resolved, masked};

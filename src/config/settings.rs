@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 
+use super::agent::AgentSettings;
 use super::driver::Driver;
 use super::inventory::{Dialect, Entry, Layer};
 use super::library::{DIGITALOCEAN, Kind, Library, SALTIFY};
 use super::limits::Limits;
 use super::node::{Node, Origin};
 use super::overrides::Overrides;
-use super::agent::AgentSettings;
 use super::plan::{KEYS, SECRET_KEYS};
 use super::resolved::Resolved;
 use super::salt::{Translation, options, script_args};

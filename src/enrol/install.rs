@@ -23,7 +23,8 @@ impl Run<'_> {
             .then(|| tokio::spawn(async move { turns.mint(bits).await }));
         if let (Outcome::Enrolled, Some(login)) = (work.outcome, &self.journal.record.login) {
             let kwargs = json!({"name": self.plan.id, "host": login.host, "port": login.port, "username": login.user});
-            self.fire("deploying", "executing deploy script", json!({"kwargs": kwargs})).await?;
+            let (tag, data) = self.event("deploying", "executing deploy script", json!({"kwargs": kwargs}));
+            self.context.master().await?.fire_in_passing(&tag, &data);
         }
         self.begin_with(facts, work.agent.as_ref(), work.outcome == Outcome::Enrolled).await?;
         Ok(match minting {
@@ -76,7 +77,7 @@ impl Run<'_> {
     pub async fn start(&mut self, facts: &Facts) -> Result<Watch> {
         self.enter(Stage::Start).await?;
         let master = self.context.master().await?;
-        let watch = master.watch(&self.plan.id);
+        let watch = master.watch_start(&self.plan.id).await?;
         self.will(Step::Start)?;
         self.machine().start_minion().await?;
         if facts.init == Init::None {

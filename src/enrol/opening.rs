@@ -90,11 +90,19 @@ impl Opening {
     }
 
     fn locate_masters(&self, settings: &Settings) -> Result<Locations> {
-        let mut places = if self.masters.is_empty() { settings.masters(&self.overrides)? } else { self.masters.clone() };
+        let mut places =
+            if self.masters.is_empty() { settings.masters(&self.overrides)? } else { self.masters.clone() };
         places.extend(places.is_empty().then_some(MasterPlace { machine: None, config_dir: None }));
         let target = |destination| {
             let settings = self.ssh.clone();
-            Target { destination, settings, known: Default::default(), moved: false, wait: Duration::ZERO, fresh: false }
+            Target {
+                destination,
+                settings,
+                known: Default::default(),
+                moved: false,
+                wait: Duration::ZERO,
+                fresh: false,
+            }
         };
         let mut locations: Vec<Location> = Vec::new();
         for MasterPlace { machine, config_dir } in places {

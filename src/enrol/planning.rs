@@ -40,21 +40,21 @@ impl Context {
         self.plan(self.resolve_record(record, None, &self.overrides)?).await
     }
 
-/// What is removed is the machine on record, wherever the entry now says that it is.
-pub async fn plan_removal(&self, entry: &Entry) -> Result<Plan> {
-    let record_of = |id: &MinionId| {
-        Result::<_>::Ok(self.store.record(id)?.or(self.store.journal(id)?.map(|journal| journal.record)))
-    };
-    let as_listed = || self.settings.resolve(entry, &self.overrides).map(Resolved::for_removal);
-    let id = as_listed().and_then(Resolved::into_outline).map_or(entry.name.clone(), |plan| plan.id);
-    match record_of(&id)? {
-        Some(record) => {
-            let resolved = self.resolve_record(&record, entry.listing.as_ref().map(|_| entry), &self.overrides);
-            self.plan_to_settle(&record, resolved.map(Resolved::for_removal)).await
+    /// What is removed is the machine on record, wherever the entry now says that it is.
+    pub async fn plan_removal(&self, entry: &Entry) -> Result<Plan> {
+        let record_of = |id: &MinionId| {
+            Result::<_>::Ok(self.store.record(id)?.or(self.store.journal(id)?.map(|journal| journal.record)))
+        };
+        let as_listed = || self.settings.resolve(entry, &self.overrides).map(Resolved::for_removal);
+        let id = as_listed().and_then(Resolved::into_outline).map_or(entry.name.clone(), |plan| plan.id);
+        match record_of(&id)? {
+            Some(record) => {
+                let resolved = self.resolve_record(&record, entry.listing.as_ref().map(|_| entry), &self.overrides);
+                self.plan_to_settle(&record, resolved.map(Resolved::for_removal)).await
+            }
+            None => self.plan(as_listed()?).await,
         }
-        None => self.plan(as_listed()?).await,
     }
-}
 
     /// The plan by which to remove or recover it. A file that was broken since must not stand in the way of that.
     pub async fn plan_to_settle(&self, record: &Record, resolved: Result<Resolved>) -> Result<Plan> {

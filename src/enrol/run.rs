@@ -126,15 +126,19 @@ impl<'a> Run<'a> {
         Ok(self.provider.clone().expect("just opened"))
     }
 
-    /// Fires one of salt-cloud's events, with the fields that its reactors read.
-    pub async fn fire(&self, suffix: &str, event: &str, extra: Value) -> Result<()> {
-        if self.masterless {
-            return Ok(());
-        }
+    /// The tag of one of salt-cloud's events, and the fields that its reactors read.
+    pub fn event(&self, suffix: &str, event: &str, extra: Value) -> (String, Value) {
         let Record { id, profile, driver, .. } = &self.journal.record;
         let mut data = json!({"event": event, "name": id, "profile": profile, "provider": self.plan.qualified_provider(), "driver": driver});
         data.as_object_mut().expect("an object").extend(extra.as_object().cloned().unwrap_or_default());
-        self.context.master().await?.fire(&format!("salt/cloud/{id}/{suffix}"), data).await;
+        (format!("salt/cloud/{id}/{suffix}"), data)
+    }
+
+    pub async fn fire(&self, suffix: &str, event: &str, extra: Value) -> Result<()> {
+        if !self.masterless {
+            let (tag, data) = self.event(suffix, event, extra);
+            self.context.master().await?.fire(&tag, data).await;
+        }
         Ok(())
     }
 

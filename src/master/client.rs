@@ -133,7 +133,8 @@ impl Client {
             .log(said.split_off(said.len().saturating_sub(10))))
     }
 
-    pub async fn request<T: DeserializeOwned>(&self, operation: &str, arguments: Value) -> Result<T> {
+    /// Requests are carried out in the order sent, whether or not their replies are awaited.
+    pub fn send(&self, operation: &str, arguments: Value) -> Result<oneshot::Receiver<Result<Value, Fault>>> {
         let number = self.next_number.fetch_add(1, Ordering::Relaxed);
         let (sender, reply) = oneshot::channel();
         {
@@ -146,7 +147,12 @@ impl Client {
         self.requests
             .send(json!({"number": number, "do": operation, "with": arguments}).to_string())
             .map_err(|_| ended())?;
-        let value = timeout(PATIENCE, reply).await.map_err(|_| silent())?.map_err(|_| ended())?;
+        Ok(reply)
+    }
+
+    pub async fn request<T: DeserializeOwned>(&self, operation: &str, arguments: Value) -> Result<T> {
+        let value =
+            timeout(PATIENCE, self.send(operation, arguments)?).await.map_err(|_| silent())?.map_err(|_| ended())?;
         serde_json::from_value(value.map_err(|fault| fault.explain(&self.location))?)
             .or_fail(Code::Master, || format!("the master's answer to `{operation}` makes no sense"))
     }

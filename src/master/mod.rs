@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -119,6 +119,17 @@ impl Master {
 
     pub async fn fire(&self, tag: &str, data: Value) {
         join_all(self.links.iter().map(|link| link.fire(tag, data.clone()))).await;
+    }
+
+    /// Does not wait for the event bus, which the bridge may have yet to load. A later request reports any fault.
+    pub fn fire_in_passing(&self, tag: &str, data: &Value) {
+        self.links.iter().for_each(|link| drop(link.client.send("fire", json!({"tag": tag, "data": data}))));
+    }
+
+    /// A watch that is sure to hear of the minion's start.
+    pub async fn watch_start(&self, minion: &MinionId) -> Result<Watch> {
+        try_join_all(self.links.iter().map(|link| link.client.request::<bool>("listen", json!({})))).await?;
+        Ok(self.watch(minion))
     }
 
     pub fn watch(&self, minion: &MinionId) -> Watch {

@@ -7,11 +7,14 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use tokio::process::Command;
+use tokio::sync::Semaphore;
 
 use crate::config::{Jumps, SshSettings, expand_home};
 use crate::error::{Code, Error, OrFail, Result};
 use crate::model::Destination;
 
+/// Each `ssh -G` takes megabytes, and the machines of a run all ask at the same moment.
+static READERS: Semaphore = Semaphore::const_new(4);
 const MOST_HOPS: usize = 8;
 const DEFAULT_KEYS: [&str; 3] = ["~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519"];
 const DEFAULT_KNOWN_HOSTS: [&str; 2] = ["~/.ssh/known_hosts", "~/.ssh/known_hosts2"];
@@ -96,6 +99,7 @@ pub async fn resolve(destination: &Destination, settings: &SshSettings) -> Resul
 }
 
 async fn read_hop(destination: &Destination, config: Option<&Path>, options: &[String]) -> Result<Hop> {
+    let _turn = READERS.acquire().await;
     let mut ssh = Command::new("ssh");
     ssh.arg("-G").stdin(Stdio::null()).kill_on_drop(true);
     if let Some(config) = config {

@@ -64,11 +64,13 @@ CASES = {
 
 def report(case, runs):
     samples = collections.defaultdict(lambda: collections.defaultdict(list))
+    before = lab.ticks()
     for _ in range(runs):
         for who, measured in CASES[case]():
             for what, value in measured.items():
                 samples[who][what].append(value)
-    print(f"\n{case}: median (least to most) of {runs}")
+    spent = [now - then for now, then in zip(lab.ticks(), before)]
+    print(f"\n{case}: median (least to most) of {runs}; the hypervisor withheld {spent[7] / sum(spent):.0%} of the CPU")
     for who, measured in samples.items():
         ratio = ""
         if who != "provision" and "provision" in samples:

@@ -83,6 +83,11 @@ def stand_ins():
             minions.kill()
 
 
+def ticks():
+    """The machine's CPU time by kind. The last is what a hypervisor stole, which stretches every figure."""
+    return [int(count) for count in Path("/proc/stat").read_text().split()[1:9]]
+
+
 def jobs():
     return len(list(Path(OPTIONS["cachedir"]).glob("jobs/*/*")))
 

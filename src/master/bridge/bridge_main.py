@@ -38,7 +38,9 @@ def start(config_dir: str, purpose: str) -> dict[str, Callable[..., Any]]:
         send("ready", dict(facts, version=version))
         setup = Setup(options)
         return {"plan": setup.plan, "apply": setup.apply, "undo": setup.undo, "finish": setup.finish}
-    keys, bus = KeyRing(options, store, int(version.split(".")[0])), Bus(options)
+    keys = KeyRing(options, store, int(version.split(".")[0]))
+    # It takes as long to load as all the rest, and is not needed to decide what to do.
+    bus = functools.lru_cache(maxsize=1)(lambda: Bus(options))
     compilers, stored = Compilers(options), StoredPillars(options, keys)
     send("ready", dict(facts, version=version))
     return {
@@ -50,8 +52,9 @@ def start(config_dir: str, purpose: str) -> dict[str, Callable[..., Any]]:
         "forget": keys.forget,
         "rotate": keys.rotate,
         "rotation_pending": keys.rotation_pending,
-        "fire": bus.fire,
-        "publish": bus.publish,
+        "listen": lambda: bus().subscribed.is_set(),
+        "fire": lambda **event: bus().fire(**event),
+        "publish": lambda **job: bus().publish(**job),
         "own_pillar": functools.partial(bridge_own_pillar.find, compilers),
         "pillar_rules": Preview(compilers).rules,
         "pillar_preview": Preview(compilers).show,

@@ -135,11 +135,22 @@ lab_tests! {
         let scene = Scene::bare();
         let (admin, agent) = (scene.admin.with_empty_cache(), hollow_agent(&scene.admin, VERSION, "76"));
         let enrolment = scene.enrolment(&format!("--agent {agent}"));
-        scene.unharmed_by(|| {
-            admin.run(&enrolment).fails(1, "agent_wont_run").never_says("configure");
-            admin.sh("printf x | dd of=$(echo cache/agents/*/agent.tar.gz) bs=1 seek=5 conv=notrunc");
-            admin.run(&enrolment).fails(3, "bad_digest");
-        });
+        let zstd = cached("layer-extras/usr/bin/zstd").display().to_string();
+        for (change, payload) in [
+            ("! command -v zstd", "agent.tar.zst"),
+            ("rm /usr/bin/dpkg-deb", "agent.tar.gz"),
+            ("rm /usr/bin/gzip", "agent.tar"),
+            ("mv /root/zstd /usr/bin/", "agent.tar.zst"),
+        ] {
+            std::fs::copy(&zstd, scene.host.path("/root/zstd")).unwrap();
+            scene.host.sh(change);
+            scene.unharmed_by(|| {
+                admin.run(&enrolment).fails(1, "agent_wont_run").never_says("configure");
+                admin.sh(&format!("printf x | dd of=$(echo cache/agents/*/{payload}) bs=1 seek=5 conv=notrunc"));
+                admin.run(&enrolment).fails(3, "bad_digest");
+            });
+            admin.run("agent prune --all").exits(0);
+        }
     }
 
     fn the_machines_architecture_chooses_the_agent() {

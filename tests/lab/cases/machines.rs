@@ -69,7 +69,7 @@ lab_tests! {
     }
 
     fn seven_hundred_megabytes_pass_a_noisy_tar_in_bounded_memory() {
-        let noisy = r#"printf '#!/bin/sh\nyes noise | head -n 2000000 >&2; exec /bin/tar "$@"' >/usr/local/bin/tar; chmod +x /usr/local/bin/tar; rm /bin/gzip"#;
+        let noisy = r#"printf '#!/bin/sh\nyes noise | head -n 2000000 >&2; exec /bin/tar "$@"' >/usr/local/bin/tar; chmod +x /usr/local/bin/tar; rm /bin/gzip /bin/dpkg-deb"#;
         let scene = Scene::new(Master::shared(), Host::up("", noisy));
         let admin = scene.admin.with_empty_cache();
         admin.sh(&format!("mkdir salt; truncate -s 450M salt/ballast; cp {} big.tar; tar -rf big.tar salt/ballast; $PROVISION agent add big.tar; rm big.tar", cached("salt-3007.16/agent.tar").display()));
