@@ -57,17 +57,24 @@ receive_agent() {
 # pull_agent CURL_CONFIG SHOWN_URL MOST_BYTES SHA256: the URL may hold a password, so curl reads it from its input.
 pull_agent() {
   stage_agent
-  printf %s "$1" | curl -q -K - -fsSLg --connect-timeout 15 --speed-limit 1 --speed-time 60 --retry 3 \
-    --max-filesize "$3" -o "$staging/tarball" ||
-    fail download_unavailable "the machine can't download $2" \
-      "check that it reaches agent.mirror and has free space, or set agent.transfer to \"push\""
+  curl_status=0
+  http_status=$(printf %s "$1" | curl -q -K - -fsSLg --connect-timeout 15 --speed-limit 1 --speed-time 60 --retry 3 \
+    --max-filesize "$3" -w '%{http_code}' -o "$staging/tarball") || curl_status=$?
+  case $curl_status:$http_status in
+    0:*) code= ;;
+    22:429 | 22:5?? | [567]:* | 18:* | 28:* | 35:* | 52:* | 56:*) code=download_unavailable ;;
+    *) code=agent ;;
+  esac
+  [ -z "$code" ] || fail $code "the machine can't download $2" \
+    "check that it reaches agent.mirror and has free space, or add --set agent.transfer=push"
   # Only the very bytes that were checked on the admin's side are safe to unpack.
   [ "$(sha256sum <"$staging/tarball")" = "$4  -" ] ||
     fail bad_digest "what the machine downloaded from $2 is not the agent that was verified" \
       "the mirror must have the file whose digest 'provision agent list' shows"
   xz -dc <"$staging/tarball" | tar -xof - --no-same-permissions -C "$staging" ||
     fail machine "can't unpack the agent in ${AGENT%/*}" "check its free space, and that the mirror's file is a .tar.xz"
-  rm "$staging/tarball"
+  [ -d "$staging/salt" ] || fail agent "$2 does not have salt/ at its top" "add --set agent.transfer=push"
+  rm -rf "$staging/tarball" "$staging/salt/$AGENT_STAMP"
   echo "$4" >"$staging/salt/$AGENT_STAMP"
 }
 

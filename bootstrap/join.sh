@@ -89,7 +89,7 @@ complain() {
     said message | sed 's/^/error: /'
     grep -v '^@provision ' "$WORK/latest" | tail -n 20
     said hint | sed -n 's/^./  hint: &/p'
-  } | tr -d '\000-\010\013-\037\177' >&2
+  } | tr -cd '\11\12\40-\176' >&2
 }
 
 # join [NAME]

@@ -15,10 +15,8 @@ probe_master() {
 put_master_config() {
   [ -x "$AGENT/salt-master" ] || fail machine "the agent has no salt-master" "give a whole onedir with --agent"
   make_folder "$CONFIG/pki"
-  for path in "$CONFIG/pki/master" /var/cache/salt /var/cache/salt/master /var/log/salt /var/log/salt/master \
-    /var/run/salt /var/run/salt/master /var/run/salt-master.pid; do
-    expect "$path"
-  done
+  expect "$CONFIG/pki/master" /var/cache/salt /var/cache/salt/master /var/log/salt /var/log/salt/master \
+    /var/run/salt /var/run/salt/master /var/run/salt-master.pid
   put_file "$MASTER_DROP_IN" 600 "$1"
 }
 

@@ -51,7 +51,8 @@ resume_run() {
 flush() { sync "$@" 2>/dev/null || :; }
 
 will_undo() {
-  echo "$1 $2" >>"$RUN_FOLDER/undo"
+  # Not echo, which in dash reads a backslash in a file's name as an escape.
+  printf '%s %s\n' "$1" "$2" >>"$RUN_FOLDER/undo"
   flush "$RUN_FOLDER/undo"
 }
 
@@ -65,7 +66,7 @@ is_noted() {
 expect() {
   for expected in "$@"; do
     exists "$expected" || is_noted moved "$expected" || is_noted made "$expected" ||
-      echo "made $expected" >>"$RUN_FOLDER/undo"
+      printf 'made %s\n' "$expected" >>"$RUN_FOLDER/undo"
   done
   flush "$RUN_FOLDER/undo"
 }

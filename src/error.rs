@@ -174,11 +174,21 @@ pub fn causes(error: &dyn std::error::Error) -> String {
     text
 }
 
+fn steers(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line of JSON that is as safe on a terminal as [`harmless`] text, and has the same value.
+pub fn harmless_json(value: &impl Serialize) -> String {
+    let json = serde_json::to_string(value).expect("our types serialise");
+    if !json.contains(steers) {
+        return json;
+    }
+    json.chars().map(|c| if steers(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }).collect()
+}
+
 /// Text from a machine or a file must not move the cursor, recolour or reorder what is shown.
 pub fn harmless(text: &str) -> String {
-    let steers = |c: char| {
-        c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
     if !text.contains(steers) {
         return text.to_owned();
     }
@@ -203,6 +213,13 @@ mod tests {
     #[test]
     fn escape_sequences_and_line_breaks_are_shown_and_not_obeyed() {
         assert_eq!(harmless("é\x1b[2J\r\nok\u{9b}\u{202e}"), "é\\u{1b}[2J\\r\\nok\\u{9b}\\u{202e}");
+    }
+
+    #[test]
+    fn json_is_harmless_and_keeps_its_value() {
+        let (text, json) = ("é\u{9b}\u{7f}\u{202e}\n", r#""é\u009b\u007f\u202e\n""#);
+        assert_eq!(harmless_json(&text), json);
+        assert_eq!(serde_json::from_str::<String>(json).unwrap(), text);
     }
 
     #[test]

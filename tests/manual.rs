@@ -139,7 +139,7 @@ fn imports_run_one_way_as_the_architecture_says() {
         let sources = Vec::from_iter(files(&format!("src/{module}.rs")).chain(files(&format!("src/{module}/**/*.rs"))));
         assert!(!sources.is_empty(), "{module}");
         for (path, text) in sources {
-            for used in matches(r"\bcrate::([a-z_]+)", &text).iter().filter(|used| *used != "testing") {
+            for used in matches(r"(?m)^[^/\n]*\bcrate::([a-z_]+)", &text).iter().filter(|used| *used != "testing") {
                 assert!(layers[place..].contains(used), "{} uses {used}", path.display());
             }
         }

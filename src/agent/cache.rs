@@ -56,6 +56,11 @@ impl Agent {
             || self.source.contains(&format!("/salt-{version}-onedir-")) && self.version == version.upstream()
     }
 
+    /// Whether a mirror can have its very bytes.
+    pub fn is_as_published(&self) -> bool {
+        self.source.ends_with(".xz")
+    }
+
     pub fn payload(&self, encoding: Encoding) -> Option<&Payload> {
         self.payloads.iter().find(|payload| payload.encoding == encoding)
     }
@@ -84,6 +89,10 @@ impl Encoding {
             Self::Zstd => "agent.tar.zst",
         }
     }
+}
+
+pub fn damaged() -> Error {
+    Error::new(Code::BadDigest, "the cached agent is damaged").hint("run `provision agent prune --all`, then try again")
 }
 
 pub fn digest_of(path: &Path) -> io::Result<Sha256Digest> {
@@ -193,10 +202,6 @@ impl Writer {
 
     /// Adds a compressed copy with bytecode, having checked that the tar is still what was verified.
     pub fn encode(&self, sha256: &Sha256Digest, encoding: Encoding) -> Result<Agent> {
-        let damaged = || {
-            Error::new(Code::BadDigest, "the cached agent is damaged")
-                .hint("run `provision agent prune --all`, then try again")
-        };
         let mut agent = self.cache.get(sha256)?.ok_or_else(damaged)?;
         if agent.payload(encoding).is_some() {
             return Ok(agent);

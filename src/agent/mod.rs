@@ -14,11 +14,11 @@ use tokio::sync::Mutex;
 
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::archive::normalise;
-pub use self::cache::{Agent, Encoding, Payload};
+pub use self::cache::{Agent, Encoding, Payload, damaged};
 use self::cache::{Cache, digest_of};
 use self::download::Download;
 pub use self::download::{LARGEST_TARBALL, release_url, shown};
-use crate::config::AgentSettings;
+use crate::config::{AgentSettings, Transfer};
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::Events;
 use crate::model::{Arch, Sha256Digest, Version};
@@ -64,7 +64,10 @@ impl Agents {
     ) -> Result<Agent> {
         let cached = || {
             let wanted = |agent: &Agent| {
-                agent.is_release(version) && agent.arch == arch && check_pin(&settings.sha256, &agent.sha256).is_ok()
+                (settings.transfer == Transfer::Push || agent.is_as_published())
+                    && agent.is_release(version)
+                    && agent.arch == arch
+                    && check_pin(&settings.sha256, &agent.sha256).is_ok()
             };
             Ok::<_, Error>(self.cache.list()?.into_iter().rfind(wanted))
         };

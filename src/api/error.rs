@@ -44,7 +44,7 @@ impl Error {
         &self.0.cause.log
     }
 
-    /// What could not be undone. The next call for the same id tries again.
+    /// What a failed enrolment could not undo or finish. The next call for the same id tries again.
     pub fn left(&self) -> &[String] {
         &self.0.left
     }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use super::provider::Adapter;
 use super::{Error, Provider};
-use crate::config::{Entry, Remarks, Role};
+use crate::config::{Entry, Remarks, Role, typed_id};
 use crate::enrol::{self, Context, Goal, Opening, Report};
 use crate::error::{self as inner, Code};
 use crate::event::{Event, Observer};
@@ -109,7 +109,7 @@ impl Provisioner {
         self
     }
 
-    /// As `provision -p PROFILE NAME`. It ends with a minion that has answered, or with everything as it was.
+    /// As `provision -p PROFILE NAME`. After a failure, all is as it was but for [`Error::left`].
     pub async fn enrol(&self, profile: &str, name: &str) -> Result<Minion, Error> {
         let work = async {
             let (context, entry) = self.open(name, Some(profile))?;
@@ -122,24 +122,31 @@ impl Provisioner {
                 return Err(inner::Error::new(Code::Settings, format!("profile `{profile}` makes no minion"))
                     .hint("use the command for make_master, agent_only or deploy = false"));
             }
-            Ok(enrol::enrol(&context, &plan, Goal::Enrol).await)
+            let report = enrol::enrol(&context, &plan, Goal::Enrol).await;
+            context.mention_pending_rotation().await;
+            Ok(report)
         };
         let Report { id, fingerprint, outcome, .. } = succeeded(name, work.await)?;
         let fingerprint = fingerprint.expect("a minion that has answered has a key");
         Ok(Minion { id: id.to_string(), fingerprint, changed: outcome != Outcome::Unchanged })
     }
 
-    /// As `provision -d -y ID`: revokes the key, and destroys the machine if `enrol` created it. Safe to repeat.
+    /// As `provision -d -y ID`: revokes the key, and destroys the machine if `enrol` created it. Safe to repeat,
+    /// and a repeat finishes one that failed.
+    ///
+    /// A minion that is still connected can run jobs until the master rotates its session key, by default within a minute.
     pub async fn remove(&self, id: &str) -> Result<(), Error> {
         let work = async {
             let (context, entry) = self.open(id, None)?;
-            Ok(enrol::remove(&context, &context.plan_removal(&entry).await?).await)
+            let report = enrol::remove(&context, &context.plan_removal(&entry).await?).await;
+            context.mention_pending_rotation().await;
+            Ok(report)
         };
         succeeded(id, work.await).map(drop)
     }
 
     fn open(&self, name: &str, profile: Option<&str>) -> inner::Result<(Arc<Context>, Entry)> {
-        let name = name.parse().map_err(|why: String| inner::Error::new(Code::BadId, why))?;
+        let name = typed_id(name)?;
         let mut opening = self.opening.clone();
         self.assignments.iter().try_for_each(|assignment| opening.overrides.assign(assignment))?;
         Ok((opening.open(self.notes.clone())?, Entry::new(name, profile)))

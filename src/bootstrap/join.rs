@@ -5,7 +5,6 @@ use super::machine::LIBRARY;
 use super::orders::{self, Files};
 use crate::agent::{Agent, Payload};
 use crate::config::Requirement;
-use crate::model::random_token;
 use crate::ssh::{Call, quote};
 
 /// It only defines functions until its last line, so a transfer that is cut short does nothing.
@@ -60,8 +59,8 @@ pub fn prove_again() -> String {
 }
 
 fn leave_nonce(call: Call) -> String {
-    let value = format!("nonce-{}", random_token());
-    then_ask(call.then("leave_nonce", &[&random_token(), &value]).then("say", &["nonce", &value]), "proof")
+    let (leaving, value) = orders::leave_nonce();
+    then_ask(call.and(leaving).then("say", &["nonce", &value]), "proof")
 }
 
 pub fn finish(news: &str) -> String {

@@ -84,8 +84,15 @@ pub(super) fn succeeded(doing: &str, reply: Reply) -> Result<Reply> {
     if reply.status == 0 {
         return Ok(reply);
     }
-    let known =
-        [Code::Busy, Code::BadDigest, Code::DownloadUnavailable, Code::AgentWontRun, Code::Extension, Code::NoAnswer];
+    let known = [
+        Code::Busy,
+        Code::Agent,
+        Code::BadDigest,
+        Code::DownloadUnavailable,
+        Code::AgentWontRun,
+        Code::Extension,
+        Code::NoAnswer,
+    ];
     let code = known.into_iter().find(|code| reply.get("error") == Some(code.name())).unwrap_or(Code::Machine);
     let message = reply.get("message").map_or_else(|| format!("could not {doing}"), str::to_owned);
     Err(Error::new(code, message)

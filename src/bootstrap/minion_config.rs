@@ -22,6 +22,7 @@ pub struct MasterLink<'a> {
     pub publish_port: u16,
     pub return_port: u16,
     pub transport: &'a str,
+    pub wants_signed_returns: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -54,6 +55,7 @@ impl MinionConfig {
             ("publish_port", json!(link.publish_port), json!(4505)),
             ("master_port", json!(link.return_port), json!(4506)),
             ("transport", json!(link.transport), json!("zeromq")),
+            ("minion_sign_messages", json!(link.wants_signed_returns), json!(false)),
         ] {
             if value != default {
                 options.insert(name.into(), value);

@@ -9,7 +9,7 @@ use crate::config::Requirement;
 use crate::error::{Code, Error, Result};
 use crate::event::Events;
 use crate::keygen::KeyPair;
-use crate::model::{MinionId, PublicPem, Version};
+use crate::model::{MinionId, PublicPem, Version, random_token};
 use crate::ssh::{Call, Reply};
 
 const MINION: &str = "salt-minion";
@@ -141,6 +141,12 @@ pub fn judge_configuration(reply: &Reply, events: &Events) -> Result<()> {
 
 pub(super) fn start(proxy: Option<&MinionId>) -> Call {
     Call::new("mark_log", &[]).then("launch_service", &[&service(proxy)])
+}
+
+/// The call that leaves a new secret on the machine, and that secret.
+pub(super) fn leave_nonce() -> (Call, String) {
+    let value = format!("nonce-{}", random_token());
+    (Call::new("leave_nonce", &[&random_token(), &value]), value)
 }
 
 /// The path goes into a job that another machine may run, so this one gets no say in it.

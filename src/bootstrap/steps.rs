@@ -7,11 +7,11 @@ use reqwest::Url;
 use super::facts::Facts;
 use super::machine::Machine;
 use super::orders::{self, Diagnosis, Files, NewKey};
-use crate::agent::{Agent, LARGEST_TARBALL, Payload, shown};
+use crate::agent::{Agent, LARGEST_TARBALL, Payload, damaged, shown};
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::{Event, Events};
 use crate::keygen;
-use crate::model::{PublicPem, Version, random_token};
+use crate::model::{PublicPem, Version};
 use crate::ssh::Call;
 
 /// A secret that only this machine has, and where.
@@ -45,10 +45,6 @@ impl Machine {
     }
 
     pub async fn push(&mut self, agent: &Agent, file: &Path, payload: &Payload, events: &Events) -> Result<()> {
-        let damaged = || {
-            Error::new(Code::BadDigest, "the cached agent is damaged")
-                .hint("run `provision agent prune --all`, then try again")
-        };
         let file = tokio::fs::File::open(file).await.map_err(|_| damaged())?;
         // The machine reads exactly this many bytes; any more would reach its shell.
         if file.metadata().await.or_fail(Code::State, || "can't read the cached agent")?.len() != payload.bytes {
@@ -118,8 +114,8 @@ impl Machine {
 
     pub async fn leave_nonce(&mut self) -> Result<Nonce> {
         self.has_nonce = true;
-        let value = format!("nonce-{}", random_token());
-        let reply = self.call("leave a nonce", Call::new("leave_nonce", &[&random_token(), &value])).await?;
+        let (call, value) = orders::leave_nonce();
+        let reply = self.call("leave a nonce", call).await?;
         Ok(Nonce { path: orders::nonce_path(&reply)?.to_owned(), value })
     }
 

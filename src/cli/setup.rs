@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::args::{CommonArgs, MachineArgs, RunArgs};
 use super::terminal::Terminal;
-use crate::config::{Overrides, SshSettings};
+use crate::config::{Overrides, SshSettings, typed_id};
 use crate::enrol::{Context, Opening, Options};
 use crate::error::{Code, Error, Result};
 use crate::model::{MinionId, Version};
@@ -84,16 +84,5 @@ pub fn agent_key(agent: &str) -> &'static str {
 
 /// In order, each once.
 pub fn ids(names: &[String]) -> Result<Vec<MinionId>> {
-    let parse = |name: &String| {
-        // What comes before an @ may be a password.
-        let address = name.rsplit('@').next().unwrap_or_default();
-        if name.contains('@') {
-            let message = format!("a NAME is a minion id, and can't name a user as well as {address:?}");
-            return Err(Error::new(Code::BadId, message).hint("give the address with --host USER@HOST"));
-        }
-        name.parse().map_err(|why: String| {
-            Error::new(Code::BadId, why).hint("a NAME is one minion id; an address goes in --host")
-        })
-    };
-    Ok(names.iter().map(parse).collect::<Result<indexmap::IndexSet<_>>>()?.into_iter().collect())
+    Ok(names.iter().map(|name| typed_id(name)).collect::<Result<indexmap::IndexSet<_>>>()?.into_iter().collect())
 }

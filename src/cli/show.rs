@@ -7,11 +7,9 @@ use serde_json::{Map, Value, json};
 use super::args::Selection;
 use super::setup::usage;
 use super::terminal::Terminal;
-use crate::config::Remarks;
-use crate::config::{Entry, Explained, Plan, masked};
+use crate::config::{Entry, Explained, Plan, Remarks, masked};
 use crate::enrol::Context;
-use crate::error::Result;
-use crate::error::harmless;
+use crate::error::{Result, harmless, harmless_json};
 
 pub fn plans(context: &Context, selection: &Selection, terminal: &Terminal) -> Result<()> {
     let entries = selection.entries(context)?;
@@ -27,7 +25,7 @@ pub fn plans(context: &Context, selection: &Selection, terminal: &Terminal) -> R
         let plan = resolved.into_outline()?;
         plan.check_id_pattern()?;
         shown += &if terminal.json {
-            format!("{}\n", as_json(&plan, entry, values))
+            format!("{}\n", harmless_json(&as_json(&plan, entry, values)))
         } else {
             as_text(&plan, entry, &values)
         };

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::args::CommonArgs;
 use super::bars::Bars;
 use super::prompt::TtyPrompter;
-use crate::error::{Error, harmless};
+use crate::error::{Error, harmless, harmless_json};
 use crate::event::{Event, Observer, Prompter};
 use crate::model::{MinionId, Stage};
 
@@ -117,7 +117,7 @@ impl Terminal {
     }
 
     pub fn print_json(&self, value: &impl Serialize) {
-        self.out(&serde_json::to_string(value).expect("our types serialise"));
+        self.out(&harmless_json(value));
     }
 
     pub fn print_table(&self, header: &[&str], rows: &[Vec<String>]) {

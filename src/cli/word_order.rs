@@ -12,20 +12,31 @@ pub fn command_first(mut words: Vec<OsString>, program: &Command) -> Vec<OsStrin
             words[1..=place].rotate_right(1);
             break;
         }
-        let Some(length) = program.get_arguments().find_map(|flag| length(flag, word)) else { break };
+        let Some(length) = length(word, program) else { break };
         place += length;
     }
     words
 }
 
-/// How many words `flag` takes up, if it works everywhere and `word` is it.
-fn length(flag: &Arg, word: &str) -> Option<usize> {
-    let is_whole = match word.strip_prefix("--") {
-        Some(long) if flag.get_long() == long.split('=').next() => !long.contains('='),
-        Some(_) => return None,
-        None => word.strip_prefix('-')?.strip_prefix(flag.get_short()?)?.is_empty(),
+/// How many words the flags in `word` take up, if they all work everywhere.
+fn length(word: &str, program: &Command) -> Option<usize> {
+    let takes_value = |is_meant: &dyn Fn(&Arg) -> bool| {
+        let flag = program.get_arguments().find(|flag| flag.is_global_set() && is_meant(flag));
+        flag.map(|flag| flag.get_action().takes_values())
     };
-    flag.is_global_set().then_some(1 + usize::from(is_whole && flag.get_action().takes_values()))
+    if let Some(long) = word.strip_prefix("--") {
+        let name = long.split('=').next()?;
+        let is_named =
+            |flag: &Arg| flag.get_all_aliases().into_iter().flatten().chain(flag.get_long()).any(|own| own == name);
+        return Some(1 + usize::from(takes_value(&is_named)? && name == long));
+    }
+    let mut letters = word.strip_prefix('-')?.chars();
+    while let Some(letter) = letters.next() {
+        if takes_value(&|flag| flag.get_short() == Some(letter))? {
+            return Some(1 + usize::from(letters.as_str().is_empty()));
+        }
+    }
+    Some(1)
 }
 
 #[cfg(test)]
@@ -45,6 +56,8 @@ mod tests {
         assert_eq!(names("provision --settings . config show -p web web-1"), None);
         assert_eq!(names("provision -vv --json -c/srv status"), None);
         assert_eq!(names("provision --set=a=b --state status status"), None);
+        assert_eq!(names("provision -vc /srv --output json status"), None);
+        assert_eq!(names("provision -vp sync web").unwrap(), ["web"]);
         assert_eq!(names("provision -v -p web status").unwrap(), ["status"]);
         assert_eq!(names("provision -c status -d agent").unwrap(), ["agent"]);
     }

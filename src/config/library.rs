@@ -36,12 +36,17 @@ impl Library {
         Ok(Self { providers, profiles, cloud: CloudFiles::load(config_dir) })
     }
 
-    /// A provider of the driver `custom` and a profile for it, each unless the settings have one of that name.
-    pub fn add_custom(&mut self, name: &str) {
-        let entry =
-            |key, value: &str| Node { value: Value::Text(value.into()), origin: Origin::BuiltIn }.nested_at(&[key]);
-        self.providers.entry(name.into()).or_insert_with(|| entry("driver", "custom"));
-        self.profiles.entry(name.into()).or_insert_with(|| entry("provider", name));
+    /// A provider of the driver `custom` and a profile for it. The settings may add to either, but not redefine it.
+    pub fn add_custom(&mut self, name: &str) -> Result<()> {
+        for (table, key, value) in [(&mut self.providers, "driver", "custom"), (&mut self.profiles, "provider", name)] {
+            let ours = Node { value: Value::Text(value.into()), origin: Origin::BuiltIn }.nested_at(&[key]);
+            let entry = table.entry(name.into()).or_insert(ours);
+            if entry.get::<String>(key)?.as_deref() != Some(value) {
+                let clash = entry.origin.error(format!("`{name}` is also the name of this program's own provider"));
+                return Err(clash.hint(format!("rename one of them, or set `{key}` here to \"{value}\"")));
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn cloud(&self) -> Result<&CloudFiles> {

@@ -38,7 +38,7 @@ pub use limits::Limits;
 pub use overrides::Overrides;
 pub use pillar::Pillar;
 pub use plan::{Keygen, Plan, Role};
-pub use read::{expand_home, parse_duration};
+pub use read::{expand_home, parse_duration, typed_id};
 pub use resolved::{Explained, Resolved, masked};
 pub use salt::Remarks;
 pub use secret_source::{SecretSource, armoured};

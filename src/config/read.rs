@@ -68,6 +68,18 @@ impl Node {
     }
 }
 
+/// A NAME as a user gave it.
+pub fn typed_id(name: &str) -> Result<MinionId> {
+    // What comes before an @ may be a password.
+    let address = name.rsplit('@').next().unwrap_or_default();
+    if name.contains('@') {
+        let message = format!("a NAME is a minion id, and can't name a user as well as {address:?}");
+        return Err(Error::new(Code::BadId, message).hint("give the address with --host USER@HOST"));
+    }
+    name.parse()
+        .map_err(|why: String| Error::new(Code::BadId, why).hint("a NAME is one minion id; an address goes in --host"))
+}
+
 fn suggest(dotted: &str, key: &str, valid: &[&str]) -> String {
     let elsewhere = ["minion.master", "minion.saltenv", "minion.pillarenv"];
     let misplaced = valid.iter().chain(&elsewhere).copied().find(|known| known.rsplit('.').next() == Some(key));

@@ -21,11 +21,20 @@ pub enum NewAgent {
     Release(Version),
 }
 
+enum Delivery {
+    Push(Agent, PathBuf, Payload),
+    Pull(Agent, Url),
+}
+
 impl NewAgent {
     /// A release's size is known only once it has been fetched.
     pub fn check_fits(&self, facts: &Facts, transfer: Transfer) -> Result<()> {
         if transfer == Transfer::Pull {
             facts.check_can_pull()?;
+            if matches!(self, Self::Cached(agent) if !agent.is_as_published()) {
+                return Err(Error::new(Code::Settings, "only a .tar.xz that the mirror has can be pulled")
+                    .hint("name a version with --agent, or add --set agent.transfer=push"));
+            }
         }
         facts.check_room_for_agent(if let Self::Cached(agent) = self { agent.installed_bytes } else { 0 })
     }
@@ -165,31 +174,31 @@ impl Run<'_> {
         Ok(Some((agent, file, payload)))
     }
 
-    /// The agent, and where the machine is to fetch it.
-    async fn download_of(&self, agent: Option<&NewAgent>, facts: &Facts) -> Result<Option<(Agent, Url)>> {
-        let Some(agent) = agent else { return Ok(None) };
-        let url = release_url(&self.plan.agent.mirror, agent.version(), facts.arch()?);
-        Ok(Some((self.verified(agent, facts).await?, url)))
+    async fn delivery(&self, agent: Option<&NewAgent>, facts: &Facts) -> Result<Option<Delivery>> {
+        Ok(match (self.plan.agent.transfer, agent) {
+            (Transfer::Pull, Some(agent)) => {
+                let url = release_url(&self.plan.agent.mirror, agent.version(), facts.arch()?);
+                Some(Delivery::Pull(self.verified(agent, facts).await?, url))
+            }
+            _ => self.upload_of(agent, facts).await?.map(|(agent, file, payload)| Delivery::Push(agent, file, payload)),
+        })
     }
 
     /// Opens the run on the machine, and gets any new agent there. The user's own actions are for the `first` time.
     pub async fn begin_with(&mut self, facts: &Facts, agent: Option<&NewAgent>, first: bool) -> Result<()> {
-        let (upload, download) = match self.plan.agent.transfer {
-            Transfer::Push => (self.upload_of(agent, facts).await?, None),
-            Transfer::Pull => (None, self.download_of(agent, facts).await?),
-        };
+        let delivery = self.delivery(agent, facts).await?;
         self.will(Step::Install)?;
         let (run, events) = (self.journal.run.clone(), self.events.clone());
         self.machine().begin(&run, facts).await?;
         if first {
             self.act_before().await?;
         }
-        if let Some((agent, file, payload)) = upload {
-            self.context.turns.upload(self.machine().push(&agent, &file, &payload, &events)).await?;
+        match delivery {
+            Some(Delivery::Push(agent, file, payload)) => {
+                self.context.turns.upload(self.machine().push(&agent, &file, &payload, &events)).await
+            }
+            Some(Delivery::Pull(agent, url)) => self.machine().pull(&agent, &url).await,
+            None => Ok(()),
         }
-        if let Some((agent, url)) = download {
-            self.machine().pull(&agent, &url).await?;
-        }
-        Ok(())
     }
 }

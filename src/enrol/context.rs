@@ -12,7 +12,7 @@ use super::{standing, target};
 use crate::agent::Agents;
 use crate::config::{Overrides, Plan, Settings};
 use crate::error::{Code, Error, Result};
-use crate::event::Events;
+use crate::event::{Event, Events};
 use crate::journal::{Record, Store};
 use crate::master::{Location, Locations, Master};
 use crate::provider::{Provider, Providers};
@@ -145,6 +145,15 @@ impl Context {
                     .hint("choose that master with -c or --master, or other records with --state"))
             }
             None => Ok(()),
+        }
+    }
+
+    pub async fn mention_pending_rotation(&self) {
+        for link in self.master.get().into_iter().flatten().flat_map(|master| &master.links) {
+            if link.rotation_pending().await {
+                let wait = link.facts.rotation_interval;
+                self.events.once(Event::Note, format!("the master rotates its session key within {wait} s; until then a revoked minion that is still connected can run jobs"));
+            }
         }
     }
 

@@ -180,6 +180,7 @@ impl Run<'_> {
             publish_port: master.facts.publish_port,
             return_port: master.facts.return_port,
             transport: &master.facts.transport,
+            wants_signed_returns: master.links.iter().any(|link| link.facts.wants_signed_returns),
         };
         let keep_address = enrolled && !(self.context.options.takeover && facts.identity.has_foreign_config);
         match goal {

@@ -5,7 +5,6 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::agent::NewAgent;
-use super::goal::Goal;
 use super::run::Run;
 use crate::bootstrap::{Facts, Init, master_config};
 use crate::config::AgentChoice;
@@ -15,14 +14,8 @@ use crate::master::{Location, Master};
 use crate::model::{Outcome, Stage};
 
 pub async fn stages(run: &mut Run<'_>) -> Result<Outcome> {
-    (run.masterless, run.journal.record.master, run.journal.record.runs_master) = (true, None, true);
-    run.plan.check_id_pattern()?;
-    run.claim_id().await?;
-    run.settle_earlier_run().await?;
-    let Some(target) = run.acquire(Goal::Enrol).await? else { return Ok(Outcome::Planned) };
-    run.connect(&target).await?;
-    run.keep_recorded_minion()?;
-    let facts = run.probe().await?;
+    run.journal.record.runs_master = true;
+    let Some(facts) = run.look_without_master().await? else { return Ok(Outcome::Planned) };
 
     let (agent, config) = (run.agent_for_master(&facts).await?, master_config(run.plan));
     let changes = changes(&facts, agent.as_ref(), &config);
@@ -37,11 +30,7 @@ pub async fn stages(run: &mut Run<'_>) -> Result<Outcome> {
     }
 
     let first = facts.master.drop_in.is_none();
-    run.enter(Stage::Push).await?;
-    run.begin_with(&facts, agent.as_ref(), first).await?;
-    run.enter(Stage::Preflight).await?;
-    let events = run.events.clone();
-    run.machine().preflight(&[], &events).await?;
+    run.deliver_and_try(&facts, agent.as_ref(), first).await?;
     run.enter(Stage::Configure).await?;
     run.machine().configure_master(&config, &facts).await?;
     run.enter(Stage::Start).await?;
@@ -49,9 +38,9 @@ pub async fn stages(run: &mut Run<'_>) -> Result<Outcome> {
     run.machine().start_master().await?;
     run.prove_master().await?;
     if facts.init == Init::None {
-        events.warn("the machine has no init system that we know, so the master will not survive a restart");
+        run.events.warn("the machine has no init system that we know, so the master will not survive a restart");
     }
-    events.note(format!("enrol minions into it with --master ssh://{}", run.plan.id));
+    run.events.note(format!("enrol minions into it with --master ssh://{}", run.plan.id));
     Ok(if first { Outcome::Enrolled } else { Outcome::Updated })
 }
 

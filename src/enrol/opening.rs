@@ -85,7 +85,7 @@ impl Opening {
                 .hint("--settings names the folder that holds providers/ and profiles/"));
         }
         let mut settings = Settings::load(&folder, &absolute(&self.config_dir)?)?;
-        self.custom.keys().for_each(|name| settings.library.add_custom(name));
+        self.custom.keys().try_for_each(|name| settings.library.add_custom(name))?;
         Ok(settings)
     }
 

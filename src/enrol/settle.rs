@@ -139,6 +139,7 @@ impl Run<'_> {
             return Err(self.undo(error).await);
         }
         if let Err(error) = self.roll_forward().await {
+            self.report.left.push("the enrolled minion, until the next run or `provision recover` finishes".into());
             let unfinished = format!("the minion answered, but the run is not finished: {error}");
             return Err(Error { message: unfinished, ..error }.hint("run `provision recover`"));
         }

@@ -6,19 +6,11 @@ use super::run::Run;
 use crate::bootstrap::Facts;
 use crate::config::{AgentChoice, Role};
 use crate::error::Result;
-use crate::model::{Outcome, Stage};
+use crate::model::{Outcome, Stage, Version};
 
 pub async fn stages(run: &mut Run<'_>) -> Result<Outcome> {
-    (run.masterless, run.journal.record.master) = (true, None);
-    run.plan.check_id_pattern()?;
-    run.claim_id().await?;
-    run.settle_earlier_run().await?;
-    let Some(target) = run.acquire(Goal::Enrol).await? else { return Ok(Outcome::Planned) };
+    let Some(facts) = run.look_without_master().await? else { return Ok(Outcome::Planned) };
     let is_new = !run.report.changes.is_empty();
-    run.connect(&target).await?;
-    run.keep_recorded_minion()?;
-    let facts = run.probe().await?;
-
     let agent = if run.plan.role == Role::Agent { run.agent_alone(&facts).await? } else { None };
     if let Some(agent) = &agent {
         agent.check_fits(&facts, run.plan.agent.transfer)?;
@@ -26,11 +18,7 @@ pub async fn stages(run: &mut Run<'_>) -> Result<Outcome> {
         if run.context.options.dry_run {
             return Ok(Outcome::Planned);
         }
-        run.enter(Stage::Push).await?;
-        run.begin_with(&facts, Some(agent), true).await?;
-        run.enter(Stage::Preflight).await?;
-        let events = run.events.clone();
-        run.report.agent_version = run.machine().preflight(&[], &events).await?;
+        run.report.agent_version = run.deliver_and_try(&facts, Some(agent), true).await?;
         run.enter(Stage::Configure).await?;
         run.machine().install_agent().await?;
     } else if !is_new {
@@ -41,6 +29,32 @@ pub async fn stages(run: &mut Run<'_>) -> Result<Outcome> {
 }
 
 impl Run<'_> {
+    /// The stages up to the probe, for work that leaves any minion as it is. `None` if a dry run has no machine.
+    pub async fn look_without_master(&mut self) -> Result<Option<Facts>> {
+        (self.masterless, self.journal.record.master) = (true, None);
+        self.plan.check_id_pattern()?;
+        self.claim_id().await?;
+        self.settle_earlier_run().await?;
+        let Some(target) = self.acquire(Goal::Enrol).await? else { return Ok(None) };
+        self.connect(&target).await?;
+        self.keep_recorded_minion()?;
+        self.probe().await.map(Some)
+    }
+
+    /// The stages `push` and `preflight`. Returns the version that the agent reports.
+    pub async fn deliver_and_try(
+        &mut self,
+        facts: &Facts,
+        agent: Option<&NewAgent>,
+        first: bool,
+    ) -> Result<Option<Version>> {
+        self.enter(Stage::Push).await?;
+        self.begin_with(facts, agent, first).await?;
+        self.enter(Stage::Preflight).await?;
+        let events = self.events.clone();
+        self.machine().preflight(&[], &events).await
+    }
+
     async fn agent_alone(&self, facts: &Facts) -> Result<Option<NewAgent>> {
         let by_default = self.plan.agent.choice == AgentChoice::MastersVersion;
         if facts.packaged || facts.service.defined || facts.master.service.defined {

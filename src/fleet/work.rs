@@ -8,7 +8,6 @@ use super::schedule::{Next, Schedule};
 use crate::config::{Plan, Role};
 use crate::enrol::{self, Context, Errand, Goal, Report};
 use crate::error::{Code, Error};
-use crate::event::Event;
 use crate::model::Stage;
 
 #[derive(Debug, Clone)]
@@ -74,12 +73,7 @@ pub async fn run(context: &Arc<Context>, task: Task, rollout: Rollout, mut finis
         finished(report);
     }
 
-    for link in context.master.get().into_iter().flatten().flat_map(|master| &master.links) {
-        if link.rotation_pending().await {
-            let wait = link.facts.rotation_interval;
-            context.events.once(Event::Note, format!("the master rotates its session key within {wait} s; until then a revoked minion that is still connected can run jobs"));
-        }
-    }
+    context.mention_pending_rotation().await;
 }
 
 async fn carry_out(context: &Context, plan: &Plan, task: Task) -> Report {

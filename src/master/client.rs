@@ -88,7 +88,7 @@ pub struct Client {
     requests: mpsc::UnboundedSender<String>,
     listeners: Arc<Mutex<Listeners>>,
     next_number: AtomicU64,
-    location: Location,
+    location: Arc<Location>,
 }
 
 fn parse(line: &str) -> Option<Message> {
@@ -111,8 +111,12 @@ impl Client {
                 }
             }
         });
-        let client =
-            Self { requests, listeners: Arc::default(), next_number: AtomicU64::new(0), location: location.clone() };
+        let client = Self {
+            requests,
+            listeners: Arc::default(),
+            next_number: AtomicU64::new(0),
+            location: Arc::new(location.clone()),
+        };
         let facts = timeout(PATIENCE, client.await_ready(&mut lines)).await.map_err(|_| silent())??;
         tokio::spawn(dispatch(lines, client.listeners.clone(), events.clone()));
         Ok((client, facts))
@@ -133,8 +137,7 @@ impl Client {
             .log(said.split_off(said.len().saturating_sub(10))))
     }
 
-    /// Requests are carried out in the order sent, whether or not their replies are awaited.
-    pub fn send(&self, operation: &str, arguments: Value) -> Result<oneshot::Receiver<Result<Value, Fault>>> {
+    fn send(&self, operation: &str, arguments: Value) -> Result<oneshot::Receiver<Result<Value, Fault>>> {
         let number = self.next_number.fetch_add(1, Ordering::Relaxed);
         let (sender, reply) = oneshot::channel();
         {
@@ -150,11 +153,18 @@ impl Client {
         Ok(reply)
     }
 
-    pub async fn request<T: DeserializeOwned>(&self, operation: &str, arguments: Value) -> Result<T> {
-        let value =
-            timeout(PATIENCE, self.send(operation, arguments)?).await.map_err(|_| silent())?.map_err(|_| ended())?;
-        serde_json::from_value(value.map_err(|fault| fault.explain(&self.location))?)
-            .or_fail(Code::Master, || format!("the master's answer to `{operation}` makes no sense"))
+    /// It is sent at once, and carried out in that order, whenever the reply is awaited.
+    pub fn request<T: DeserializeOwned>(
+        &self,
+        operation: &'static str,
+        arguments: Value,
+    ) -> impl Future<Output = Result<T>> + use<T> {
+        let (reply, location) = (self.send(operation, arguments), self.location.clone());
+        async move {
+            let value = timeout(PATIENCE, reply?).await.map_err(|_| silent())?.map_err(|_| ended())?;
+            serde_json::from_value(value.map_err(|fault| fault.explain(&location))?)
+                .or_fail(Code::Master, || format!("the master's answer to `{operation}` makes no sense"))
+        }
     }
 
     /// Sends news of `minion` from now on. `watcher` is dropped if the bridge ends.

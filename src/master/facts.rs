@@ -21,6 +21,9 @@ pub struct Facts {
     pub publish_port: u16,
     pub return_port: u16,
     pub transport: String,
+    /// It drops what a minion sends without `minion_sign_messages`.
+    #[serde(default)]
+    pub wants_signed_returns: bool,
     /// Whether `rotate_aes_key` is on.
     pub rotates: bool,
     pub rotation_interval: u64,

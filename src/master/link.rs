@@ -89,10 +89,20 @@ impl Link {
     }
 
     /// An event that can't be fired is worth a warning, but not the undoing of a machine.
-    pub async fn fire(&self, tag: &str, data: Value) {
-        if let Err(error) = self.client.request::<()>("fire", json!({"tag": tag, "data": data})).await {
-            self.events.warn(format!("the event {tag} was not fired: {error}"));
+    /// It is sent at once, whenever the result is awaited.
+    pub fn fire(&self, tag: &str, data: Value) -> impl Future<Output = ()> + use<> {
+        let fired = self.client.request::<()>("fire", json!({"tag": tag, "data": data}));
+        let (tag, events) = (tag.to_owned(), self.events.clone());
+        async move {
+            if let Err(error) = fired.await {
+                events.warn(format!("the event {tag} was not fired: {error}"));
+            }
         }
+    }
+
+    /// Returns when the bridge has subscribed to the master's events.
+    pub(super) async fn listen(&self) -> Result<()> {
+        self.client.request("listen", json!({})).await
     }
 
     /// The value of an `sdb://` URI, or why it has none. `profiles` add to those in the master's config.

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -121,14 +121,14 @@ impl Master {
         join_all(self.links.iter().map(|link| link.fire(tag, data.clone()))).await;
     }
 
-    /// Does not wait for the event bus, which the bridge may have yet to load. A later request reports any fault.
+    /// Does not wait for the event bus, which the bridge may have yet to load.
     pub fn fire_in_passing(&self, tag: &str, data: &Value) {
-        self.links.iter().for_each(|link| drop(link.client.send("fire", json!({"tag": tag, "data": data}))));
+        self.links.iter().for_each(|link| drop(tokio::spawn(link.fire(tag, data.clone()))));
     }
 
     /// A watch that is sure to hear of the minion's start.
     pub async fn watch_start(&self, minion: &MinionId) -> Result<Watch> {
-        try_join_all(self.links.iter().map(|link| link.client.request::<bool>("listen", json!({})))).await?;
+        try_join_all(self.links.iter().map(Link::listen)).await?;
         Ok(self.watch(minion))
     }
 
@@ -140,6 +140,8 @@ impl Master {
 
     /// What the minion returns for `job`, a function and its arguments; `None` if it is silent for `limit`.
     pub async fn ask(&self, minion: &MinionId, job: &[&str], limit: Duration) -> Result<Option<Value>> {
+        // The bus loads off the minion's clock. A master that fails here fails again at the job.
+        join_all(self.links.iter().map(Link::listen)).await;
         Question::new(self, self.watch(minion), job, Duration::ZERO).next_answer(Instant::now() + limit).await
     }
 

@@ -11,7 +11,7 @@ use super::credentials::{Credentials, Passwords};
 use super::host_key::{KnownKeys, Policy};
 use super::route::{self, Hop};
 use super::transport::{self, Link, Session};
-use super::{auth, known_hosts};
+use super::{auth, known_hosts, revocation};
 use crate::config::SshSettings;
 use crate::error::{Code, Error, Result};
 use crate::event::Events;
@@ -149,6 +149,9 @@ impl Connection {
                 Ok(link) => link,
                 Err(error) => return Err(first_refusal.unwrap_or(error)),
             };
+            if let Some(list) = &policy.hop.revoked_keys {
+                revocation::check(list, &link.presented, &policy.hop.known_as).await?;
+            }
             match policy.check(&link.presented, self.credentials.prompter(), events).await {
                 Ok(()) => return Ok(link),
                 // A fingerprint doesn't tell its key's type, so a pin may be of another of the server's keys.

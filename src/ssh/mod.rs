@@ -9,6 +9,7 @@ mod identities;
 mod jump_queues;
 mod known_hosts;
 mod reply;
+mod revocation;
 mod route;
 mod shell;
 mod transport;

@@ -40,6 +40,7 @@ pub struct Hop {
     pub identities_only: bool,
     pub agent_socket: Option<PathBuf>,
     pub known_hosts: Vec<PathBuf>,
+    pub revoked_keys: Option<PathBuf>,
     /// The name under which known_hosts lists it.
     pub known_as: String,
     /// The name that a host certificate must hold.
@@ -145,7 +146,9 @@ pub fn parse_hop(destination: &Destination, printed: &str) -> Result<Hop, String
     let user = one("user").or(destination.user.as_deref()).unwrap_or("root").to_owned();
     let alias = one("hostkeyalias");
     let tokens = Tokens { host: &host, port, user: &user, typed: &destination.host, alias };
-    let paths = |texts: &[&str]| texts.iter().map(|text| expand_home(&tokens.expand(text))).collect::<Vec<_>>();
+    let paths = |texts: &[&str]| {
+        texts.iter().map(|text| expand_home(&tokens.expand(&with_variables(text)))).collect::<Vec<_>>()
+    };
 
     let keys = all("identityfile");
     let keys_are_default = keys.is_empty() || (keys.len() > 4 && DEFAULT_KEYS.iter().all(|key| keys.contains(key)));
@@ -177,6 +180,7 @@ pub fn parse_hop(destination: &Destination, printed: &str) -> Result<Hop, String
             },
         },
         known_hosts: paths(&known_hosts),
+        revoked_keys: one("revokedhostkeys").and_then(|file| paths(&[file]).pop()),
         known_as: match (alias, port) {
             (Some(alias), _) => alias.to_lowercase(),
             (None, 22) => host.to_lowercase(),
@@ -185,7 +189,8 @@ pub fn parse_hop(destination: &Destination, printed: &str) -> Result<Hop, String
         principal: alias.unwrap_or(&host).to_lowercase(),
         unknown_host: match one("stricthostkeychecking") {
             Some("true" | "yes") => UnknownHost::Refuse,
-            Some("false" | "no" | "off" | "accept-new") => UnknownHost::Accept,
+            // That command is not run, so a key that it knows to have changed would pass for a new one.
+            Some("false" | "no" | "off" | "accept-new") if one("knownhostscommand").is_none() => UnknownHost::Accept,
             _ => UnknownHost::Ask,
         },
         proxy_command: one("proxycommand").map(|command| tokens.expand(command)),
@@ -208,6 +213,17 @@ fn split_paths(joined: &str) -> Vec<&str> {
     starts.windows(2).map(|span| joined[span[0]..span[1]].trim_end()).filter(|path| *path != "none").collect()
 }
 
+/// `${NAME}` in a path. Its value is text, and holds no tokens.
+fn with_variables(path: &str) -> String {
+    let mut parts = path.split("${");
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |done, part| {
+        let known =
+            part.split_once('}').and_then(|(name, rest)| Some(std::env::var(name).ok()?.replace('%', "%%") + rest));
+        done + &known.unwrap_or_else(|| format!("${{{part}"))
+    })
+}
+
 struct Tokens<'a> {
     host: &'a str,
     port: u16,
@@ -218,6 +234,7 @@ struct Tokens<'a> {
 
 impl Tokens<'_> {
     fn expand(&self, text: &str) -> String {
+        let own_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         let mut expanded = String::new();
         let mut chars = text.chars();
         while let Some(c) = chars.next() {
@@ -233,6 +250,8 @@ impl Tokens<'_> {
                 Some('k') => self.alias.unwrap_or(self.typed).to_owned(),
                 Some('d') => std::env::home_dir().unwrap_or_default().display().to_string(),
                 Some('u') => std::env::var("USER").unwrap_or_default(),
+                Some('l') => own_name(),
+                Some('L') => own_name().split('.').next().unwrap_or_default().to_owned(),
                 Some('i') => rustix::process::getuid().as_raw().to_string(),
                 Some('%') | None => "%".into(),
                 Some(other) => format!("%{other}"),
@@ -255,6 +274,19 @@ mod tests {
         let hop = hop("");
         assert_eq!((hop.host.as_str(), hop.port, hop.user.as_str(), hop.known_as.as_str()), ("web", 22, "root", "web"));
         assert_eq!((hop.chosen_keys.len(), hop.default_keys.len()), (0, 3));
+    }
+
+    #[test]
+    fn a_variable_in_a_path_is_filled_in() {
+        let path = format!("/k{}/web${{NO_SUCH_VARIABLE}}", std::env::var("PATH").unwrap());
+        assert_eq!(hop("identityfile /k${PATH}/%h${NO_SUCH_VARIABLE}").chosen_keys, [PathBuf::from(path)]);
+    }
+
+    #[test]
+    fn no_key_is_new_where_a_command_may_know_another() {
+        let lax = "stricthostkeychecking accept-new\n";
+        assert_eq!(hop(lax).unknown_host, UnknownHost::Accept);
+        assert_eq!(hop(&format!("{lax}knownhostscommand /bin/keys")).unknown_host, UnknownHost::Ask);
     }
 
     #[test]

@@ -61,7 +61,10 @@ def _sample(process, usage):
     while process.poll() is None:
         try:
             lists = Path(f"/proc/{process.pid}/task").glob("*/children")
-            family = [str(process.pid), *(pid for each in lists for pid in each.read_text().split())]
+            children = [pid for each in lists for pid in each.read_text().split()]
+            # Until it has run exec, a child shows its parent's memory, which it shares.
+            own = os.readlink(f"/proc/{process.pid}/exe")
+            family = [str(process.pid), *(pid for pid in children if os.readlink(f"/proc/{pid}/exe") != own)]
             stats = {pid: Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in family}
             usage["descriptors"] = max(usage["descriptors"], len(os.listdir(f"/proc/{process.pid}/fd")))
         except OSError:

@@ -12,17 +12,27 @@ from bridge_wire import BridgeError, send
 
 
 class Bus:
-    def __init__(self, options: Options) -> None:
-        import salt.client
-        import salt.utils.event
+    """It loads at first use: that takes as long as all the rest, and is not needed to decide what to do."""
 
+    def __init__(self, options: Options) -> None:
         self.options = options
         self.our_jobs: set[str] = set()
         self.subscribed = threading.Event()
-        threading.Thread(target=self._listen_or_die, daemon=True).start()
-        self.client = salt.client.LocalClient(mopts=options)
-        self.sender = salt.utils.event.get_master_event(options, options["sock_dir"], listen=False)
-        if not self.subscribed.wait(20):
+        self.has_begun = False
+        self.client: Any = None
+
+    def listen(self) -> None:
+        """A failure stands, so that no later request waits for it again."""
+        if not self.has_begun:
+            import salt.client
+            import salt.utils.event
+
+            self.has_begun = True
+            threading.Thread(target=self._listen_or_die, daemon=True).start()
+            self.sender = salt.utils.event.get_master_event(self.options, self.options["sock_dir"], listen=False)
+            self.client = salt.client.LocalClient(mopts=self.options)
+            self.subscribed.wait(60)
+        if self.client is None or not self.subscribed.is_set():
             raise BridgeError("stopped")
 
     def _listen_or_die(self) -> None:
@@ -50,6 +60,7 @@ class Bus:
                 send("returned", {"minion": parts[4], "job": parts[2], "value": event["data"].get("return")})
 
     def fire(self, tag: str, data: dict[str, Any]) -> None:
+        self.listen()
         if not self.sender.fire_event(data, tag):
             raise BridgeError("stopped")
 
@@ -57,6 +68,7 @@ class Bus:
         import salt.exceptions
         import salt.utils.jid
 
+        self.listen()
         # Ours before it is sent, since the answer can overtake the master's reply.
         job: str = salt.utils.jid.gen_jid(dict(self.options, unique_jid=True))
         self.our_jobs.add(job)

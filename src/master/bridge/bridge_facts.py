@@ -41,6 +41,7 @@ def gather(options: Options, store: FileStore | CacheStore) -> dict[str, Any]:
         "publish_port": int(options["publish_port"]),
         "return_port": int(options["ret_port"]),
         "transport": options["transport"],
+        "wants_signed_returns": bool(options["require_minion_sign_messages"]),
         "rotates": bool(options["rotate_aes_key"]),
         "rotation_interval": int(options["loop_interval"]),
         "accepts_strangers": lax,

@@ -39,8 +39,7 @@ def start(config_dir: str, purpose: str) -> dict[str, Callable[..., Any]]:
         setup = Setup(options)
         return {"plan": setup.plan, "apply": setup.apply, "undo": setup.undo, "finish": setup.finish}
     keys = KeyRing(options, store, int(version.split(".")[0]))
-    # It takes as long to load as all the rest, and is not needed to decide what to do.
-    bus = functools.lru_cache(maxsize=1)(lambda: Bus(options))
+    bus = Bus(options)
     compilers, stored = Compilers(options), StoredPillars(options, keys)
     send("ready", dict(facts, version=version))
     return {
@@ -52,9 +51,9 @@ def start(config_dir: str, purpose: str) -> dict[str, Callable[..., Any]]:
         "forget": keys.forget,
         "rotate": keys.rotate,
         "rotation_pending": keys.rotation_pending,
-        "listen": lambda: bus().subscribed.is_set(),
-        "fire": lambda **event: bus().fire(**event),
-        "publish": lambda **job: bus().publish(**job),
+        "listen": bus.listen,
+        "fire": bus.fire,
+        "publish": bus.publish,
         "own_pillar": functools.partial(bridge_own_pillar.find, compilers),
         "pillar_rules": Preview(compilers).rules,
         "pillar_preview": Preview(compilers).show,

@@ -202,7 +202,10 @@ impl Api {
         for page in 1..=MOST_PAGES {
             let url = self.url(path, &[query, &[("per_page", "200"), ("page", &page.to_string())]].concat());
             let reply = self.repeat(Method::GET, &url, None).await?.map_err(|(_, error)| error)?;
-            items.extend(read::<Vec<T>>(&reply[key])?);
+            // The spec lets an empty list be left out. Only the count can tell that from a broken reply.
+            if !(reply[key].is_null() && reply["meta"]["total"] == 0) {
+                items.extend(read::<Vec<T>>(&reply[key])?);
+            }
             if reply["links"]["pages"]["next"].as_str().is_none_or(str::is_empty) {
                 return Ok(items);
             }

@@ -62,6 +62,11 @@ impl Vagrant {
         settings.cwd = (settings.cwd.canonicalize())
             .or_fail(Code::Settings, || format!("can't use {} as `cwd`", settings.cwd.display()))
             .map_err(|error| error.hint("set it to the folder of the Vagrantfile"))?;
+        // Vagrant looks upwards for its file, and keeps its machines beside the one that it finds.
+        let names = std::env::var_os("VAGRANT_VAGRANTFILE")
+            .map_or(vec!["Vagrantfile".into(), "vagrantfile".into()], |name| vec![name]);
+        let project = settings.cwd.ancestors().find(|folder| names.iter().any(|name| folder.join(name).is_file()));
+        settings.cwd = project.unwrap_or(&settings.cwd).to_owned();
         Ok(Self { settings, store, events })
     }
 
@@ -255,5 +260,21 @@ impl Provider for Vagrant {
             durable::remove(&held.folder.with_file_name(ATTEMPT_FILE))?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn machines_are_looked_for_beside_the_vagrantfile_above_cwd() {
+        let project = tempfile::tempdir().unwrap();
+        let (root, cwd) = (project.path().canonicalize().unwrap(), project.path().join("salt/states"));
+        std::fs::create_dir_all(&cwd).unwrap();
+        std::fs::write(root.join("Vagrantfile"), "").unwrap();
+        let settings = VagrantSettings { cwd, machine: None, provider: None, run_as: None, up_timeout: Duration::ZERO };
+        let vagrant = Vagrant::new(settings, Store::new(&root), Events::discarded()).unwrap();
+        assert_eq!(vagrant.folder("web"), root.join(".vagrant/machines/web"));
     }
 }

@@ -61,5 +61,3 @@ become_admin_of() {
 learn_host_key() {
   echo "$1 $("$LAB_BIN/host" exec "$1" cat /etc/ssh/ssh_host_ed25519_key.pub)" >>"$LAB/home/.ssh/known_hosts"
 }
-
-lab_agent() { echo "$LAB_CACHE/salt-${SALT_VERSIONS[1]}/agent.tar"; }

@@ -74,7 +74,10 @@ lab_tests! {
         scene.unharmed_by(|| drop(pull(&url).fails(1, "unsupported_machine").says("no `curl`")));
         scene.host.sh(r#"printf '#!/bin/sh\necho "$*" >>/var/log/curl; exec curl.real "$@"' >/usr/bin/curl; chmod +x /usr/bin/curl"#);
         scene.unharmed_by(|| {
-            pull(&relay.url).fails(75, "download_unavailable").says("the machine can't download");
+            pull(&relay.url).fails(1, "agent").says("the machine can't download").says("404");
+            pull(&format!("http://{GATEWAY}:1")).fails(75, "download_unavailable");
+            let plain = format!("--set agent.transfer=pull --dry-run --agent {}", hollow_agent(&admin, VERSION, "76"));
+            admin.run(&scene.enrolment(&plain)).fails(2, "settings").says("can be pulled");
             sh(&format!("echo >>{file}"));
             pull(&url).fails(3, "bad_digest").never_says("preflight");
         });

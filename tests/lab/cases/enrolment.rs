@@ -53,15 +53,15 @@ lab_tests! {
     }
 
     fn pinned_on_3006() {
-        enrols_a_bare_host(VERSIONS[0], &[], "pinned");
+        enrols_a_bare_host(VERSIONS[0], &["require_minion_sign_messages: True"], "pinned");
     }
 
     fn pinned_on_3007() {
-        enrols_a_bare_host(VERSIONS[1], &[], "pinned").says("signing would");
+        enrols_a_bare_host(VERSIONS[1], &["require_minion_sign_messages: True"], "pinned").says("signing would");
     }
 
     fn pinned_on_3008() {
-        enrols_a_bare_host(VERSIONS[2], &[], "pinned");
+        enrols_a_bare_host(VERSIONS[2], &["require_minion_sign_messages: True"], "pinned");
     }
 
     fn a_run_takes_one_login_and_few_round_trips_and_a_second_sends_no_agent() {

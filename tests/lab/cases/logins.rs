@@ -37,6 +37,20 @@ impl Drop for Agent {
 }
 
 lab_tests! {
+    fn a_host_key_in_a_revocation_list_is_refused_even_if_pinned() {
+        let (admin, host) = (Admin::without_master(), Host::up("--init none", ""));
+        admin.write("host.pub", &format!("{}\n", host.host_key()));
+        admin.sh("cp .ssh/id_ed25519.pub other.pub; ssh-keygen -k -f host.krl host.pub; ssh-keygen -k -f other.krl other.pub; echo junk >junk");
+        let with = |list: &str| {
+            admin.write("config", &format!("RevokedHostKeys {}", admin.path(list)));
+            admin.run(&format!("-p saltify {} --no-deploy -F config --host-key {}", host.name, host.pin()))
+        };
+        ["host.pub", "host.krl"].iter().for_each(|list| drop(with(list).fails(3, "host_key_revoked")));
+        ["absent", "junk"].iter().for_each(|list| drop(with(list).fails(2, "settings").says("RevokedHostKeys")));
+        assert_eq!(host.logins(), 0);
+        ["other.pub", "other.krl"].iter().for_each(|list| drop(with(list).exits(0)));
+    }
+
     fn keys_of_every_type_from_a_file_or_the_agent_in_one_attempt() {
         let mut scene = keyless("");
         scene.host.sshd("MaxAuthTries 1\nPubkeyAcceptedAlgorithms rsa-sha2-512,ecdsa-*,ssh-ed25519");

@@ -16,9 +16,9 @@ fn scene_with(host: Host, globals: &str, body: impl Fn(&Scene) -> String) -> Sce
 
 lab_tests! {
     fn files_and_commands_run_once_in_order_and_a_failure_is_undone() {
-        let scene = scene_with(Host::ready("echo old >/etc/motd"), "sync_after_install: modules", |scene| {
-            scene.admin.sh("mkdir -p 'tree/in side'; head -c 300000 /dev/urandom >'tree/in side/$(x)'; echo new >motd; chmod 600 motd; : >empty");
-            format!("file_map:\n  tree: /srv/new/tree\n  motd: /etc\n  empty: /opt/\n\
+        let scene = scene_with(Host::ready("echo old >/etc/motd; mkdir /etc/app; touch /etc/app/conf"), "sync_after_install: modules", |scene| {
+            scene.admin.sh("mkdir -p 'tree/in side'; head -c 300000 /dev/urandom >'tree/in side/$(x)'; echo new >motd; chmod 600 motd; : >empty; mkdir app; : >'app/conf\\nginx'");
+            format!("file_map:\n  tree: /srv/new/tree\n  motd: /etc\n  empty: /opt/\n  app: /etc/app\n\
                 preflight_cmds:\n  - cat /etc/motd >/var/order\n  - 'test -e /var/go # {MARKER}'\n\
                 start_action: cmd.run 'echo action >>/var/order'\n\
                 inline_script:\n  - exit 3\n  - echo \"it's inline\" >>/var/order; sleep 600 &\n\

@@ -27,7 +27,8 @@ lab_tests! {
         let enrolment = format!("provision -p saltify web-1 --host {} --host-key {} --set agent.mirror=http://127.0.0.1:1", host.address, host.pin());
         office.run(&enrolment).exits(0).says("web-1: enrolled");
 
-        office.sh("dpkg --purge provision");
+        office.sh("systemctl -q enable provision-serve; dpkg --purge provision");
+        assert_eq!(office.sh("find /etc/systemd -name 'provision*'"), "");
         assert!(office.test("! command -v provision && [ -f /var/lib/provision/machines/web-1.json ]"));
     }
 
@@ -42,7 +43,10 @@ lab_tests! {
         assert_eq!(enrolled.stdout, format!("{id} enrolled {}\n", master.job(&id, &["key.finger"]).as_str().unwrap()));
         run("enrol", &id).exits(0).says("unchanged");
         run("enrol", "other").exits(75).says("error (provider_unavailable): other: the pool has no spare");
-        run("enrol", "../x").exits(1).says("bad_id");
+        run("enrol", "root:MARKER@x").exits(1).says("bad_id").never_says("MARKER");
+        admin.write("settings/providers/clash.toml", "spares.driver = 'saltify'");
+        run("enrol", &id).exits(1).says("clash.toml:1: `spares` is also the name");
+        admin.sh("rm -r settings/providers");
 
         assert_eq!(admin.run("status").exits(0).report()["provider"], "spares");
         admin.run(&format!("-d -y {id}")).fails(2, "settings").says("part of another program");
