@@ -4,6 +4,9 @@ use serde_json::json;
 
 use crate::kit::*;
 
+/// Salt's master has no default for the algorithm, and drops every signed return without one.
+const WANTS_SIGNED_RETURNS: [&str; 2] = ["require_minion_sign_messages: True", "signing_algorithm: PKCS1v15-SHA1"];
+
 fn enrols_a_bare_host(version: &str, config: &[&str], trust: &str) -> Ran {
     let scene = Scene::new(Master::up(version, config), Host::up("", "rm /usr/bin/curl"));
     let Scene { master, host, .. } = &scene;
@@ -53,15 +56,15 @@ lab_tests! {
     }
 
     fn pinned_on_3006() {
-        enrols_a_bare_host(VERSIONS[0], &["require_minion_sign_messages: True"], "pinned");
+        enrols_a_bare_host(VERSIONS[0], &WANTS_SIGNED_RETURNS, "pinned");
     }
 
     fn pinned_on_3007() {
-        enrols_a_bare_host(VERSIONS[1], &["require_minion_sign_messages: True"], "pinned").says("signing would");
+        enrols_a_bare_host(VERSIONS[1], &WANTS_SIGNED_RETURNS, "pinned").says("signing would");
     }
 
     fn pinned_on_3008() {
-        enrols_a_bare_host(VERSIONS[2], &["require_minion_sign_messages: True"], "pinned");
+        enrols_a_bare_host(VERSIONS[2], &WANTS_SIGNED_RETURNS, "pinned");
     }
 
     fn a_run_takes_one_login_and_few_round_trips_and_a_second_sends_no_agent() {
