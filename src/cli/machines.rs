@@ -90,11 +90,18 @@ fn check_usage(cli: &Cli) -> Result<()> {
     if cli.destroy || cli.selection.profile.is_some() {
         return Ok(());
     }
-    let hint = match nearest(first.as_str(), Cli::command().get_subcommands().map(clap::Command::get_name)) {
-        Some(meant) => format!("did you mean `provision {meant}`? A command comes before its own flags"),
-        None => format!("for a machine that exists already: provision -p saltify {first}"),
-    };
-    Err(usage("no profile is given", hint))
+    Err(match nearest(first.as_str(), Cli::command().get_subcommands().map(clap::Command::get_name)) {
+        Some(meant) if meant == first.as_str() => {
+            usage(format!("`{meant}` comes after a flag"), format!("the command comes first: provision {meant} FLAGS"))
+        }
+        Some(meant) => usage(
+            format!("there is no command `{first}`"),
+            format!("did you mean `provision {meant}`? A machine needs a profile, such as -p saltify"),
+        ),
+        None => {
+            usage("no profile is given", format!("for a machine that exists already: provision -p saltify {first}"))
+        }
+    })
 }
 
 async fn confirm_removal(context: &Context, plans: &[Plan], yes: bool) -> Result<()> {

@@ -21,6 +21,7 @@ pub struct TtyPrompter {
 struct Asking<'a> {
     terminal: &'a Terminal,
     modes: Option<Termios>,
+    answered: bool,
 }
 
 impl Drop for Asking<'_> {
@@ -28,7 +29,10 @@ impl Drop for Asking<'_> {
         if let Some(modes) = &self.modes {
             let _ = termios::tcsetattr(std::io::stdin(), OptionalActions::Now, modes);
         }
-        self.terminal.show_bars(true);
+        if !self.answered {
+            let _ = writeln!(std::io::stderr());
+        }
+        self.terminal.release();
     }
 }
 
@@ -39,8 +43,9 @@ impl TtyPrompter {
 
     async fn ask(&self, prompt: &str, echo: bool) -> Option<SecretString> {
         let _turn = self.turn.lock().await;
-        self.terminal.show_bars(false);
-        let asking = Asking { terminal: &self.terminal, modes: termios::tcgetattr(std::io::stdin()).ok() };
+        self.terminal.hold();
+        let modes = termios::tcgetattr(std::io::stdin()).ok();
+        let mut asking = Asking { terminal: &self.terminal, modes, answered: false };
         if !echo {
             let mut silent = asking.modes.clone()?;
             silent.local_modes = (silent.local_modes - LocalModes::ECHO) | LocalModes::ECHONL;
@@ -50,10 +55,12 @@ impl TtyPrompter {
 
         let (sender, typed) = oneshot::channel();
         std::thread::spawn(|| sender.send(std::io::stdin().lines().next()));
-        tokio::select! {
-            line = typed => Some(line.ok()??.ok()?.into()),
+        let line = tokio::select! {
+            line = typed => line.ok().flatten().and_then(Result::ok),
             () = self.terminal.cancel.cancelled() => None,
-        }
+        };
+        asking.answered = line.is_some();
+        line.map(Into::into)
     }
 }
 

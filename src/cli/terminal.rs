@@ -1,8 +1,8 @@
 //! The only place that prints. Results go to stdout; progress, notes and errors to stderr.
 
 use std::io::{IsTerminal, Write};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use console::{Style, style};
@@ -26,6 +26,14 @@ pub struct Terminal {
     bars: Option<Bars>,
     began: Instant,
     output_failed: AtomicBool,
+    /// The lines that wait while a question is open.
+    held: Mutex<Option<Vec<(Stream, String)>>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stream {
+    Out,
+    Err,
 }
 
 /// Harmless lines, in columns.
@@ -72,6 +80,7 @@ impl Terminal {
             bars: Bars::on_terminal().filter(|_| !verbose && !quiet),
             began: Instant::now(),
             output_failed: AtomicBool::new(false),
+            held: Mutex::default(),
         }
     }
 
@@ -91,10 +100,28 @@ impl Terminal {
         }
     }
 
+    fn held(&self) -> MutexGuard<'_, Option<Vec<(Stream, String)>>> {
+        self.held.lock().expect("printing does not panic")
+    }
+
+    /// Keeps what other machines have to say from burying a question.
+    pub fn hold(&self) {
+        self.show_bars(false);
+        *self.held() = Some(Vec::new());
+    }
+
+    pub fn release(&self) {
+        self.held().take().into_iter().flatten().for_each(|(stream, line)| self.write(stream, &line));
+        self.show_bars(true);
+    }
+
     /// A closed pipe must not end a run half way, so a failure is only noted.
-    fn out(&self, line: &str) {
-        let written = self.beside_bars(|| writeln!(std::io::stdout(), "{line}"));
-        if written.is_err_and(|error| error.kind() != std::io::ErrorKind::BrokenPipe) {
+    fn write(&self, stream: Stream, line: &str) {
+        let written = self.beside_bars(|| match stream {
+            Stream::Out => writeln!(std::io::stdout(), "{line}"),
+            Stream::Err => writeln!(std::io::stderr(), "{line}"),
+        });
+        if stream == Stream::Out && written.is_err_and(|error| error.kind() != std::io::ErrorKind::BrokenPipe) {
             self.output_failed.store(true, Ordering::Relaxed);
         }
     }
@@ -103,8 +130,18 @@ impl Terminal {
         self.output_failed.load(Ordering::Relaxed)
     }
 
+    fn out(&self, line: &str) {
+        match self.held().as_mut().filter(|_| std::io::stdout().is_terminal()) {
+            Some(held) => held.push((Stream::Out, line.to_owned())),
+            None => self.write(Stream::Out, line),
+        }
+    }
+
     fn err(&self, line: &str) {
-        let _ = self.beside_bars(|| writeln!(std::io::stderr(), "{line}"));
+        match self.held().as_mut() {
+            Some(held) => held.push((Stream::Err, line.to_owned())),
+            None => self.write(Stream::Err, line),
+        }
     }
 
     pub fn print(&self, line: &str) {

@@ -26,7 +26,7 @@ lab_tests! {
         });
         let Scene { host, master, admin } = &scene;
         sh(&format!("mkdir -p {0}/_modules; echo 'def hello(): return 5' >{0}/_modules/own.py", master.path("srv/salt")));
-        scene.unharmed_by(|| drop(scene.run("-v -p p").fails(1, "command_failed").says("cloud.profiles:9").never_says(MARKER)));
+        scene.unharmed_by(|| drop(scene.run("-v -p p").fails(1, "command_failed").says("cloud.profiles:10").never_says(MARKER)));
         assert_eq!(host.sh("cat /etc/motd; ls /srv"), "old");
 
         host.sh("touch /var/go");

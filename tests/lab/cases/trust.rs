@@ -50,6 +50,9 @@ lab_tests! {
         assert_eq!(scene.host.logins(), 0);
 
         scene.enrol(&format!("--dry-run --host-key {pin}")).is("planned");
+        // Another machine fails while the question is open, and says so only afterwards.
+        let unanswered = format!("-p saltify {} nowhere.invalid --wait 2s --timeout 6s", scene.id());
+        scene.admin.run_on_terminal(&unanswered, &[]).says("[y/N] \r\n").says("does not resolve");
         scene.admin.run_on_terminal(&scene.enrolment(""), &[("[y/N] ", "y")]).exits(0);
         scene.enrol("").is("unchanged");
         assert_eq!(read(scene.admin.path(".ssh/known_hosts")), "");
