@@ -50,6 +50,20 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// Takes the journal's dismissing steps. Another machine's claim to the id stays.
+    pub async fn dismiss_keys(&self) -> Result<()> {
+        for step in &self.journal.steps {
+            let Step::Dismiss { ours, at } = step else { continue };
+            let (link, id) = (self.context.master().await?.link(at.as_deref())?, &self.plan.id);
+            let mut keys = link.keys(id).await?;
+            let offered = [&mut keys.pending, &mut keys.denied].map(|key| key.take_if(|key| key == ours));
+            if offered.iter().any(Option::is_some) {
+                link.swap_keys(id, &keys, &[keys.accepted.as_ref()]).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Revokes whichever of `keys` each master has accepted. Returns why each that it missed was missed.
     pub async fn revoke(&mut self, keys: &[PublicPem]) -> Result<Vec<Error>> {
         self.announce(Stage::Revoke);

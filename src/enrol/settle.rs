@@ -202,12 +202,15 @@ impl Run<'_> {
             match step {
                 Step::Start => remains.machine = self.on_machine(Settlement::Halt).await.err(),
                 Step::Preseed { before, ours, at } => {
-                    let taken_back = self.take_back_key(before, ours, at.as_deref()).await;
+                    if let Err(error) = self.take_back_key(before, ours, at.as_deref()).await {
+                        remains.elsewhere.push(left("the new key, accepted on the master", error));
+                        continue;
+                    }
                     // While another master is down, each new try must not make this one change its session key.
-                    self.journal.steps.retain(|due| taken_back.is_err() || due != step);
-                    remains
-                        .elsewhere
-                        .extend(taken_back.err().map(|error| left("the new key, accepted on the master", error)));
+                    self.journal.steps.retain(|due| due != step);
+                    if steps.contains(&Step::Start) && !before.include(ours) {
+                        self.journal.steps.push(Step::Dismiss { ours: ours.clone(), at: at.clone() });
+                    }
                 }
                 Step::Pillar { at, .. } => {
                     let removed = self.put_pillar(at, None).await;
@@ -225,8 +228,12 @@ impl Run<'_> {
                     remains.elsewhere.extend(self.keep_instance().err())
                 }
                 Step::Create { attempt } => remains.elsewhere.extend(self.destroy_created(attempt).await.err()),
-                Step::Remove { .. } | Step::Uninstall { .. } => {}
+                Step::Dismiss { .. } | Step::Remove { .. } | Step::Uninstall { .. } => {}
             }
+        }
+        if remains.machine.is_none() {
+            let dismissed = self.dismiss_keys().await;
+            remains.elsewhere.extend(dismissed.err().map(|error| left("the new key, if it was offered again", error)));
         }
         // Neither holder of the id may read the other's pillar, so the former one comes back after the former key.
         let is_key_back = !self.journal.steps.iter().any(|step| matches!(step, Step::Preseed { .. }));

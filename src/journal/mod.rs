@@ -33,6 +33,11 @@ pub enum Step {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         at: Option<String>,
     },
+    /// What is left of a `Preseed` that was taken back. Until the minion is stopped, it may offer `ours` again.
+    Dismiss {
+        ours: PublicPem,
+        at: Option<String>,
+    },
     /// The id's stored pillar was changed at this master. `before` is encrypted.
     Pillar {
         at: String,

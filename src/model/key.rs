@@ -38,6 +38,10 @@ impl Keys {
     pub fn only(accepted: &PublicPem) -> Self {
         Self { accepted: Some(accepted.clone()), ..Self::default() }
     }
+
+    pub fn include(&self, key: &PublicPem) -> bool {
+        [&self.accepted, &self.pending, &self.rejected, &self.denied].into_iter().flatten().any(|held| held == key)
+    }
 }
 
 #[cfg(test)]
