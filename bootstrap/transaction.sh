@@ -29,14 +29,24 @@ unsettled_run() {
 
 fail_busy() { fail busy "another run of provision is changing this machine" "wait for it to end, then try again"; }
 
-# begin_run RUN PUBLIC_KEY: the key is the one that the probe saw, in case another run came between.
-begin_run() {
+lock_machine() {
   mkdir -m 700 "$RUN_FOLDER" 2>/dev/null || {
     [ -d "$RUN_FOLDER" ] || fail machine "can't write to /etc"
     fail_busy
   }
   own_run "$1"
   : >"$RUN_FOLDER/undo"
+}
+
+# begin_removal RUN: it has nothing to undo, and holds the lock for this one call.
+begin_removal() {
+  lock_machine "$1"
+  trap 'rm -rf "$RUN_FOLDER"' EXIT
+}
+
+# begin_run RUN PUBLIC_KEY: the key is the one that the probe saw, in case another run came between.
+begin_run() {
+  lock_machine "$1"
   [ "$(tr -d '[:space:]' 2>/dev/null <"$PKI/minion.pub")" = "$(printf %s "$2" | tr -d '[:space:]')" ] || fail_busy
 }
 

@@ -139,16 +139,17 @@ impl Machine {
         self.call("put the agent in place", Call::new("install_agent", &[])).await.map(drop)
     }
 
-    pub async fn remove_minion(&mut self, purge: bool, events: &Events) -> Result<()> {
-        self.remove("remove the minion", Call::new("remove_minion", if purge { &["purge"] } else { &[] }), events).await
+    pub async fn remove_minion(&mut self, run: &str, purge: bool, events: &Events) -> Result<()> {
+        let call = Call::new("remove_minion", if purge { &["purge"] } else { &[] });
+        self.remove("remove the minion", run, call, events).await
     }
 
-    pub async fn remove_agent(&mut self, events: &Events) -> Result<()> {
-        self.remove("remove the agent", Call::new("purge_agent", &[]), events).await
+    pub async fn remove_agent(&mut self, run: &str, events: &Events) -> Result<()> {
+        self.remove("remove the agent", run, Call::new("purge_agent", &[]), events).await
     }
 
-    async fn remove(&mut self, doing: &str, call: Call, events: &Events) -> Result<()> {
-        let reply = self.call(doing, call).await?;
+    async fn remove(&mut self, doing: &str, run: &str, call: Call, events: &Events) -> Result<()> {
+        let reply = self.call(doing, Call::new("begin_removal", &[run]).and(call)).await?;
         if let Some(why) = reply.get("kept") {
             events.note(format!("Salt stays on the machine, since {why}"));
         }

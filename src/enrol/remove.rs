@@ -6,6 +6,7 @@ use super::context::Context;
 use super::report::Report;
 use super::run::Run;
 use super::standing::{self, is_gone};
+use crate::bootstrap::Settlement;
 use crate::config::{Driver, Plan};
 use crate::error::{Class, Code, Error, Result};
 use crate::journal::{Record, Step};
@@ -279,13 +280,18 @@ impl Run<'_> {
         let Some(target) = self.target_of_removal(&record).await? else { return Ok(()) };
         self.masterless = record.master.is_none();
         self.connect(&target).await?;
+        let run = self.journal.run.clone();
+        if self.is_replay {
+            // The machine may still be at work on the call of the run that was killed.
+            self.machine().settle(&run, Settlement::Undo).await?;
+        }
         let (facts, events) = (self.probe().await?, self.events.clone());
 
         self.announce(Stage::Remove);
         if self.masterless && facts.service.defined {
             return Err(Error::new(Code::MachineTaken, "it now runs a minion"));
         } else if self.masterless {
-            return self.machine().remove_agent(&events).await;
+            return self.machine().remove_agent(&run, &events).await;
         }
         let (master, id) = (self.context.master().await?, &self.plan.id);
         let ours = Keys { accepted: record.minion.map(|minion| minion.public_key), ..Keys::default() };
@@ -296,7 +302,7 @@ impl Run<'_> {
             return Err(Error::new(Code::MachineTaken, format!("it is now {other}")));
         }
         if removes_files(self.plan, purge) {
-            self.machine().remove_minion(purge, &events).await?;
+            self.machine().remove_minion(&run, purge, &events).await?;
         }
         // Much later, and by a command that didn't list it, this would be a nasty surprise.
         if shuts_down(self.plan, Some(&self.journal.record)) && !self.is_replay {

@@ -50,6 +50,39 @@ lab_tests! {
         scene.enrol("").is("enrolled").says("undoing an earlier run");
     }
 
+    fn a_key_offered_by_a_minion_that_could_not_be_stopped_is_removed_with_it() {
+        let scene = Scene::ready("");
+        scene.admin.set("ssh.idle_timeout = '6s'");
+        scene.unharmed_by(|| {
+            let running = scene.admin.with_fault("hang:prove").start(&scene.enrolment("")).until_it_says("prove: ");
+            scene.host.filter("tcp sport 22 drop");
+            running.signal(Signal::INT).says("left:");
+            scene.host.sh("systemctl kill --signal=KILL salt-minion; systemctl restart salt-minion");
+            eventually("it asks again", || scene.master.keys(scene.id()).contains_key("minions_pre"));
+            scene.host.unfilter();
+            scene.admin.run("recover").is("updated");
+        });
+    }
+
+    /// The machine does not notice the kill, and goes on with the call that it has.
+    fn a_killed_removal_does_not_go_on_beside_later_runs() {
+        let scene = Scene::enrolled();
+        let stall_once = "[ \\$1 != kill ] || ! mkdir /run/stalled 2>/dev/null || { echo \\$\\$ >/run/stalled/pid; exec sleep 600; }";
+        scene.host.sh(&format!(
+            r#"cd /usr/local/sbin; printf '%s\n' '#!/bin/sh' "{stall_once}" 'exec /bin/systemctl "$@"' >systemctl; chmod +x systemctl"#
+        ));
+        let removal = scene.admin.start(&format!("-d -y {}", scene.id()));
+        eventually("the removal stalls", || scene.host.test("[ -s /run/stalled/pid ]"));
+        removal.signal(Signal::KILL);
+
+        scene.admin.run("recover").is("updated");
+        assert!(!scene.host.test("[ -e /etc/salt/pki/minion ] || [ -e /etc/.provision-run ]"));
+        scene.enrol("").is("enrolled");
+        scene.host.test("kill $(cat /run/stalled/pid)");
+        eventually("no call of ours runs", || !scene.host.test("grep -qa 'read -r reques[t]' /proc/[0-9]*/cmdline"));
+        assert_eq!(scene.master.accepted(scene.id()), Some(scene.host.public_key()));
+    }
+
     fn either_port_blocked_fails_before_the_key_is_accepted() {
         let scene = Scene::ready("");
         for (port, action) in [(4505, "drop"), (4506, "reject")] {
