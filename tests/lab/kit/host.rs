@@ -92,9 +92,11 @@ impl Host {
     }
 
     pub fn reboot(&self, command: &str) {
-        self.sh("touch /run/not-rebooted");
+        let old_root = self.path("/");
         self.test(command);
-        eventually("it has booted again", || self.test("[ ! -e /run/not-rebooted ] && [ -s /run/sshd.pid ]"));
+        // Watched from outside: shutdown stops every process, and nsenter then stops too and holds the old namespace for good.
+        eventually("it has a new first process", || self.path("/") != old_root);
+        eventually("it has booted again", || self.test("[ -e /etc/lab-personalised ] && [ -s /run/sshd.pid ]"));
     }
 
     /// The files that provision could touch, and whether a minion runs.
