@@ -14,6 +14,8 @@ module Lab
 
   def self.host(*words) = run(File.expand_path("../bin/host", __dir__), *words)
 
+  def self.next_number = run("bash", "-c", '. "$0" && next_number', File.expand_path("../bin/common.sh", __dir__))
+
   class Step
     def initialize(app, _env) = @app = app
 
@@ -27,7 +29,7 @@ module Lab
     def act(machine)
       return if machine.id
 
-      name = "vagrant#{Process.pid}-#{rand(10_000)}"
+      name = "vagrant#{Lab.next_number}"
       machine.id = name
       address = Lab.host("up", name, "--layer", "extras", "--no-login", "--before", box_setup)
       machine.config.vm.networks.each do |kind, options|
