@@ -7,6 +7,8 @@ use crate::agent::{Agent, Payload};
 use crate::config::Requirement;
 use crate::ssh::{Call, quote};
 
+pub const SECOND_TRIAL: &str = "second_trial";
+
 /// It only defines functions until its last line, so a transfer that is cut short does nothing.
 pub fn script(url: &str, pin: &str) -> String {
     let join = include_str!("../../bootstrap/join.sh");
@@ -37,6 +39,11 @@ pub fn prepare(
     }
     let call = call.then("mint_waiting_key", &[&bits.to_string()]);
     format!("begin_run \"$RUN\" {}\n{}", quote(orders::probed_key(facts)), then_ask(call, "claim"))
+}
+
+/// The report keeps the first trial's lines too, so a mark parts the two.
+pub fn repeat_trial(masters: &[(String, [u16; 2])]) -> String {
+    then_ask(Call::new("say", &[SECOND_TRIAL]).and(orders::trial(masters)), "claim")
 }
 
 pub fn configure(files: &Files<'_>, facts: &Facts) -> String {

@@ -229,8 +229,19 @@ impl Join<'_> {
         let pillar = self.run.pillar_changes().await?;
         if !resuming {
             let holdings = self.check_vacancy().await?;
-            self.run.report.agent_version =
-                bootstrap::judge_trial(self.said, &self.config().await?.masters, &self.run.events)?;
+            let masters = self.config().await?.masters;
+            match bootstrap::judge_trial(&self.said.since(join::SECOND_TRIAL), &masters, &self.run.events) {
+                Ok(version) => self.run.report.agent_version = version,
+                Err(error) => {
+                    // A restart of the master closes its ports too, so only a trial after it has taken a job counts.
+                    context.master().await?.check_takes_jobs().await?;
+                    return if self.said.has(join::SECOND_TRIAL) {
+                        Err(error)
+                    } else {
+                        Ok(join::repeat_trial(&masters))
+                    };
+                }
+            }
             self.check_pillar_is_shared().await?;
             self.run.record_minion(&key, context.master().await?.facts.trust());
             self.run.journal.steps = Run::preseeding(&holdings, &key);

@@ -78,13 +78,18 @@ impl Master {
         loop {
             let attempt = async {
                 let master = Self::open(location, credentials, events).await?;
-                master.publish(".nobody", &["test.ping"]).await.map(|_| master)
+                master.check_takes_jobs().await.map(|()| master)
             };
             match attempt.await {
                 Err(_) if Instant::now() < deadline => tokio::time::sleep(Duration::from_secs(1)).await,
                 result => return result,
             }
         }
+    }
+
+    /// A master that is starting has its keys and its event bus before it opens its ports.
+    pub async fn check_takes_jobs(&self) -> Result<()> {
+        self.publish(".nobody", &["test.ping"]).await.map(drop)
     }
 
     pub fn first(&self) -> &Link {

@@ -50,6 +50,12 @@ impl Reply {
         self.all(key).next().is_some()
     }
 
+    /// The answers from the last `key` on, or all of them if there is none.
+    pub fn since(&self, key: &str) -> Self {
+        let first = self.answers.iter().rposition(|(said, _)| said == key).unwrap_or(0);
+        Self { answers: self.answers[first..].to_vec(), ..Self::default() }
+    }
+
     /// A file that was sent line by line under `key`.
     pub fn text(&self, key: &str) -> Option<String> {
         self.has(key).then(|| self.all(key).flat_map(|line| [line, "\n"]).collect())

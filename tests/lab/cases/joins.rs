@@ -114,6 +114,32 @@ END
         assert_eq!(service.claim(&token, "host00", &public_key(1)).answer(), "403 token_spent");
     }
 
+    fn ports_that_a_restart_of_the_master_had_closed_are_tried_again() {
+        let master = Master::signing(VERSION, &[]);
+        let (service, host) = (Service::of(&Admin::of(&master)), Host::ready(""));
+        let token = service.token(&format!("--name {}", host.name));
+        // This curl holds the offer back, so that the ports are tried while the master is down.
+        host.sh(r#"cat >/usr/local/bin/curl <<'END'
+#!/bin/sh
+/usr/bin/curl "$@" || exit
+if grep -qs '^begin_run' /run/provision-join.*/orders; then
+  touch /run/offered
+  until [ -e /run/go-on ]; do sleep 0.1; done
+fi
+END
+            chmod +x /usr/local/bin/curl"#);
+        let joining = host.command(&token.line).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        eventually("it has an offer", || host.test("[ -e /run/offered ]"));
+        master.control("stop");
+        host.sh("touch /run/go-on");
+        eventually("its claim is judged", || service.audit().iter().any(|entry| entry["code"].is_string()));
+        master.control("start");
+
+        let joined = joining.wait_with_output().unwrap();
+        assert!(joined.status.success(), "{}", String::from_utf8_lossy(&joined.stderr));
+        master.hears(&host.name);
+    }
+
     fn a_shared_token_takes_no_id_that_is_spoken_for() {
         let files = format!("{LAB}/tmp/{}", unique("files"));
         sh(&format!("mkdir -p {files}/hosts/web-9; echo x >{files}/hosts/web-9/key"));
