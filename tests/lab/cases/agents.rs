@@ -40,133 +40,168 @@ fn hollow_agent(admin: &Admin, version: &str, elf_machine: &str) -> String {
     format!("{name}.tgz")
 }
 
-lab_tests! {
-    fn it_is_downloaded_once_and_then_needs_no_server() {
-        let scene = Scene::bare();
-        let (admin, mirror) = (scene.admin.with_empty_cache(), Mirror::new(&scene.admin));
-        scene.unharmed_by(|| drop(admin.run(&scene.enrolment("")).fails(75, "download_unavailable").says("agent.mirror").says("--agent FILE")));
-        admin.run(&scene.enrolment(&mirror.flag())).is("enrolled").says("downloading");
-        assert_eq!(scene.host.sh("cat /opt/saltstack/salt/.provision-agent"), mirror.sha256);
-        // A minion loads some 750 modules. Those that were sent compiled are as old as their source.
-        let compiled_there = scene.host.sh("find /opt/saltstack -name '*.pyc' -newer /opt/saltstack/salt/.provision-agent");
-        assert!(compiled_there.lines().count() < 40, "{compiled_there}");
-        let compared = scene.host.path("/opt/saltstack");
-        assert_eq!(sh(&format!("tar --compare --file {} --directory {compared} | grep -v 'Mode differs' || :", *PUBLISHED)), "");
+#[test]
+#[ignore = "needs the lab"]
+fn it_is_downloaded_once_and_then_needs_no_server() {
+    let scene = Scene::bare();
+    let (admin, mirror) = (scene.admin.with_empty_cache(), Mirror::new(&scene.admin));
+    scene.unharmed_by(|| {
+        drop(
+            admin.run(&scene.enrolment("")).fails(75, "download_unavailable").says("agent.mirror").says("--agent FILE"),
+        )
+    });
+    admin.run(&scene.enrolment(&mirror.flag())).is("enrolled").says("downloading");
+    assert_eq!(scene.host.sh("cat /opt/saltstack/salt/.provision-agent"), mirror.sha256);
+    // A minion loads some 750 modules. Those that were sent compiled are as old as their source.
+    let compiled_there = scene.host.sh("find /opt/saltstack -name '*.pyc' -newer /opt/saltstack/salt/.provision-agent");
+    assert!(compiled_there.lines().count() < 40, "{compiled_there}");
+    let compared = scene.host.path("/opt/saltstack");
+    assert_eq!(
+        sh(&format!("tar --compare --file {} --directory {compared} | grep -v 'Mode differs' || :", *PUBLISHED)),
+        ""
+    );
 
-        drop(mirror);
-        let second = Host::bare();
-        admin.run(&format!("-p saltify {} --accept-new-host-key", second.name)).is("enrolled");
-        assert_eq!(admin.run("agent list").report()["version"], VERSION);
-        assert_eq!(admin.run("agent prune").exits(0).stdout, "");
-        admin.run("agent prune --all").exits(0).says(VERSION);
-        assert_eq!(admin.run("agent list").stdout, "");
+    drop(mirror);
+    let second = Host::bare();
+    admin.run(&format!("-p saltify {} --accept-new-host-key", second.name)).is("enrolled");
+    assert_eq!(admin.run("agent list").report()["version"], VERSION);
+    assert_eq!(admin.run("agent prune").exits(0).stdout, "");
+    admin.run("agent prune --all").exits(0).says(VERSION);
+    assert_eq!(admin.run("agent list").stdout, "");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_machine_pulls_it_from_the_mirror_and_checks_it() {
+    let scene = Scene::bare();
+    let (admin, mirror) = (scene.admin.with_empty_cache(), Mirror::new(&scene.admin));
+    admin.run(&format!("agent fetch {VERSION} {}", mirror.flag())).exits(0);
+    let (relay, file) = (Proxy::on(GATEWAY, mirror.server.port), &mirror.file);
+    let pull = |url: &str| {
+        admin
+            .run(&scene.enrolment(&format!("-v --set agent.transfer=pull --set agent.mirror={url}")))
+            .never_says("MARKER")
+    };
+    let url = format!("{}/{FOLDER}?a=MARKER\\[$(x)", relay.url.replace("//", "//user:MARKER@"));
+
+    scene.host.sh("mv /usr/bin/curl /usr/bin/curl.real");
+    scene.unharmed_by(|| drop(pull(&url).fails(1, "unsupported_machine").says("no `curl`")));
+    scene.host.sh(
+        r#"printf '#!/bin/sh\necho "$*" >>/var/log/curl; exec curl.real "$@"' >/usr/bin/curl; chmod +x /usr/bin/curl"#,
+    );
+    scene.unharmed_by(|| {
+        pull(&relay.url).fails(1, "agent").says("the machine can't download").says("404");
+        pull(&format!("http://{GATEWAY}:1")).fails(75, "download_unavailable");
+        let plain = format!("--set agent.transfer=pull --dry-run --agent {}", hollow_agent(&admin, VERSION, "76"));
+        admin.run(&scene.enrolment(&plain)).fails(2, "settings").says("can be pulled");
+        sh(&format!("echo >>{file}"));
+        pull(&url).fails(3, "bad_digest").never_says("preflight");
+    });
+    sh(&format!("truncate -s -1 {file}"));
+    pull(&url).is("enrolled").never_says("uploaded");
+    assert_eq!(
+        scene.host.sh("cat /opt/saltstack/salt/.provision-agent; ls /opt/saltstack"),
+        format!("{}\nsalt", mirror.sha256)
+    );
+    assert!(!scene.host.sh("cat /var/log/curl").contains("MARKER"));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn nothing_unverified_stays_in_the_cache() {
+    let admin = Admin::without_master().with_empty_cache();
+    let mirror = Mirror::new(&admin);
+    let Mirror { file, sha256, .. } = &mirror;
+    let fetch = |flags: &str| admin.run(&format!("agent fetch {VERSION} {} {flags}", mirror.flag()));
+    let resum = format!("sha256sum {file} >{file}.sha256");
+    for (damage, status, code) in [
+        (format!("echo '<html>Moved</html>' >{file}"), 3, "bad_digest"),
+        (format!("head -c 2000000 {} >{file}", *PUBLISHED), 3, "bad_digest"),
+        (resum.clone(), 1, "agent"),
+        (format!("echo '<html>Moved</html>' >{file}; {resum}"), 1, "agent"),
+        (format!("cp {} {file}; rm {file}.sha256", *PUBLISHED), 3, "bad_digest"),
+    ] {
+        sh(&damage);
+        fetch("").fails(status, code);
+        assert_eq!(admin.sh("ls -A cache/agents"), "lock");
     }
+    fetch(&format!("--set agent.sha256=a{}", "0".repeat(63))).fails(3, "bad_digest");
+    fetch(&format!("--set agent.sha256=\"{sha256}\"")).exits(0);
+}
 
-    fn a_machine_pulls_it_from_the_mirror_and_checks_it() {
-        let scene = Scene::bare();
-        let (admin, mirror) = (scene.admin.with_empty_cache(), Mirror::new(&scene.admin));
-        admin.run(&format!("agent fetch {VERSION} {}", mirror.flag())).exits(0);
-        let (relay, file) = (Proxy::on(GATEWAY, mirror.server.port), &mirror.file);
-        let pull = |url: &str| admin.run(&scene.enrolment(&format!("-v --set agent.transfer=pull --set agent.mirror={url}"))).never_says("MARKER");
-        let url = format!("{}/{FOLDER}?a=MARKER\\[$(x)", relay.url.replace("//", "//user:MARKER@"));
+#[test]
+#[ignore = "needs the lab"]
+fn the_checksum_may_come_from_artifactory_and_all_of_it_through_a_proxy() {
+    let admin = Admin::without_master().with_empty_cache();
+    let mirror = Mirror::new(&admin);
+    sh(&format!("rm {}.sha256", mirror.file));
+    let about = format!(r#"{{"checksums": {{"sha256": "{}"}}}}"#, mirror.sha256);
+    admin.write(&format!("www/{}/{FILE}", FOLDER.replace("artifactory/", "artifactory/api/storage/")), &about);
+    let proxy = Proxy::to(mirror.server.port);
+    let (admin, fetch) = (
+        admin.with("HTTP_PROXY", &proxy.url),
+        format!("agent fetch {VERSION} --set agent.mirror=http://127.0.0.2:1/{FOLDER}"),
+    );
+    admin.with("NO_PROXY", "127.0.0.2").run(&fetch).fails(75, "download_unavailable");
+    assert_eq!(proxy.connections(), 0);
+    admin.run(&fetch).exits(0).says(&mirror.sha256);
+}
 
-        scene.host.sh("mv /usr/bin/curl /usr/bin/curl.real");
-        scene.unharmed_by(|| drop(pull(&url).fails(1, "unsupported_machine").says("no `curl`")));
-        scene.host.sh(r#"printf '#!/bin/sh\necho "$*" >>/var/log/curl; exec curl.real "$@"' >/usr/bin/curl; chmod +x /usr/bin/curl"#);
+#[test]
+#[ignore = "needs the lab"]
+fn the_masters_own_onedir_serves_an_air_gapped_site() {
+    let scene = Scene::bare();
+    let admin = scene.admin.with_empty_cache();
+    admin.run(&format!("agent add {}", scene.master.path("salt"))).exits(0).says(VERSION);
+    admin.run(&scene.enrolment("")).is("enrolled");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn an_agent_newer_than_the_master_gets_a_warning() {
+    let scene = Scene::bare();
+    scene.enrol("--dry-run --agent 3008.4").is("planned").says("newer than the master");
+    scene.enrol("--dry-run").is("planned").never_says("newer than the master");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_machine_checks_what_arrives() {
+    let scene = Scene::bare();
+    let (admin, agent) = (scene.admin.with_empty_cache(), hollow_agent(&scene.admin, VERSION, "76"));
+    let enrolment = scene.enrolment(&format!("--agent {agent}"));
+    let zstd = cached("layer-extras/usr/bin/zstd").display().to_string();
+    for (change, payload) in [
+        ("! command -v zstd", "agent.tar.zst"),
+        ("rm /usr/bin/dpkg-deb", "agent.tar.gz"),
+        ("rm /usr/bin/gzip", "agent.tar"),
+        ("mv /root/zstd /usr/bin/", "agent.tar.zst"),
+    ] {
+        std::fs::copy(&zstd, scene.host.path("/root/zstd")).unwrap();
+        scene.host.sh(change);
         scene.unharmed_by(|| {
-            pull(&relay.url).fails(1, "agent").says("the machine can't download").says("404");
-            pull(&format!("http://{GATEWAY}:1")).fails(75, "download_unavailable");
-            let plain = format!("--set agent.transfer=pull --dry-run --agent {}", hollow_agent(&admin, VERSION, "76"));
-            admin.run(&scene.enrolment(&plain)).fails(2, "settings").says("can be pulled");
-            sh(&format!("echo >>{file}"));
-            pull(&url).fails(3, "bad_digest").never_says("preflight");
+            admin.run(&enrolment).fails(1, "agent_wont_run").never_says("configure");
+            admin.sh(&format!("printf x | dd of=$(echo cache/agents/*/{payload}) bs=1 seek=5 conv=notrunc"));
+            admin.run(&enrolment).fails(3, "bad_digest");
         });
-        sh(&format!("truncate -s -1 {file}"));
-        pull(&url).is("enrolled").never_says("uploaded");
-        assert_eq!(scene.host.sh("cat /opt/saltstack/salt/.provision-agent; ls /opt/saltstack"), format!("{}\nsalt", mirror.sha256));
-        assert!(!scene.host.sh("cat /var/log/curl").contains("MARKER"));
+        admin.run("agent prune --all").exits(0);
     }
+}
 
-    fn nothing_unverified_stays_in_the_cache() {
-        let admin = Admin::without_master().with_empty_cache();
-        let mirror = Mirror::new(&admin);
-        let Mirror { file, sha256, .. } = &mirror;
-        let fetch = |flags: &str| admin.run(&format!("agent fetch {VERSION} {} {flags}", mirror.flag()));
-        let resum = format!("sha256sum {file} >{file}.sha256");
-        for (damage, status, code) in [
-            (format!("echo '<html>Moved</html>' >{file}"), 3, "bad_digest"),
-            (format!("head -c 2000000 {} >{file}", *PUBLISHED), 3, "bad_digest"),
-            (resum.clone(), 1, "agent"),
-            (format!("echo '<html>Moved</html>' >{file}; {resum}"), 1, "agent"),
-            (format!("cp {} {file}; rm {file}.sha256", *PUBLISHED), 3, "bad_digest"),
-        ] {
-            sh(&damage);
-            fetch("").fails(status, code);
-            assert_eq!(admin.sh("ls -A cache/agents"), "lock");
-        }
-        fetch(&format!("--set agent.sha256=a{}", "0".repeat(63))).fails(3, "bad_digest");
-        fetch(&format!("--set agent.sha256=\"{sha256}\"")).exits(0);
-    }
-
-    fn the_checksum_may_come_from_artifactory_and_all_of_it_through_a_proxy() {
-        let admin = Admin::without_master().with_empty_cache();
-        let mirror = Mirror::new(&admin);
-        sh(&format!("rm {}.sha256", mirror.file));
-        let about = format!(r#"{{"checksums": {{"sha256": "{}"}}}}"#, mirror.sha256);
-        admin.write(&format!("www/{}/{FILE}", FOLDER.replace("artifactory/", "artifactory/api/storage/")), &about);
-        let proxy = Proxy::to(mirror.server.port);
-        let (admin, fetch) = (admin.with("HTTP_PROXY", &proxy.url), format!("agent fetch {VERSION} --set agent.mirror=http://127.0.0.2:1/{FOLDER}"));
-        admin.with("NO_PROXY", "127.0.0.2").run(&fetch).fails(75, "download_unavailable");
-        assert_eq!(proxy.connections(), 0);
-        admin.run(&fetch).exits(0).says(&mirror.sha256);
-    }
-
-    fn the_masters_own_onedir_serves_an_air_gapped_site() {
-        let scene = Scene::bare();
-        let admin = scene.admin.with_empty_cache();
-        admin.run(&format!("agent add {}", scene.master.path("salt"))).exits(0).says(VERSION);
-        admin.run(&scene.enrolment("")).is("enrolled");
-    }
-
-    fn an_agent_newer_than_the_master_gets_a_warning() {
-        let scene = Scene::bare();
-        scene.enrol("--dry-run --agent 3008.4").is("planned").says("newer than the master");
-        scene.enrol("--dry-run").is("planned").never_says("newer than the master");
-    }
-
-    fn the_machine_checks_what_arrives() {
-        let scene = Scene::bare();
-        let (admin, agent) = (scene.admin.with_empty_cache(), hollow_agent(&scene.admin, VERSION, "76"));
-        let enrolment = scene.enrolment(&format!("--agent {agent}"));
-        let zstd = cached("layer-extras/usr/bin/zstd").display().to_string();
-        for (change, payload) in [
-            ("! command -v zstd", "agent.tar.zst"),
-            ("rm /usr/bin/dpkg-deb", "agent.tar.gz"),
-            ("rm /usr/bin/gzip", "agent.tar"),
-            ("mv /root/zstd /usr/bin/", "agent.tar.zst"),
-        ] {
-            std::fs::copy(&zstd, scene.host.path("/root/zstd")).unwrap();
-            scene.host.sh(change);
-            scene.unharmed_by(|| {
-                admin.run(&enrolment).fails(1, "agent_wont_run").never_says("configure");
-                admin.sh(&format!("printf x | dd of=$(echo cache/agents/*/{payload}) bs=1 seek=5 conv=notrunc"));
-                admin.run(&enrolment).fails(3, "bad_digest");
-            });
-            admin.run("agent prune --all").exits(0);
-        }
-    }
-
-    fn the_machines_architecture_chooses_the_agent() {
-        let scene = Scene::bare();
-        let admin = scene.admin.with_empty_cache();
-        let [x86, arm] = ["76", "267"].map(|machine| hollow_agent(&admin, VERSION, machine));
-        let pose_as = |arch| scene.host.sh(&format!("printf '#!/bin/sh\\n[ $1 = -m ] && echo {arch} || /bin/uname $1' >/usr/local/bin/uname; chmod +x /usr/local/bin/uname"));
-        pose_as("aarch64");
-        admin.run(&scene.enrolment(&format!("--agent {x86}"))).fails(1, "unsupported_machine").says("the machine is arm64");
-        admin.run(&scene.enrolment("")).says("onedir-linux-arm64.tar.xz");
-        admin.run(&format!("agent add {arm}")).says("arm64");
-        admin.run(&scene.enrolment("")).fails(1, "agent_wont_run");
-        pose_as("armv7l");
-        admin.run(&scene.enrolment("")).fails(1, "unsupported_machine").says("armv7l").never_says("push");
-    }
+#[test]
+#[ignore = "needs the lab"]
+fn the_machines_architecture_chooses_the_agent() {
+    let scene = Scene::bare();
+    let admin = scene.admin.with_empty_cache();
+    let [x86, arm] = ["76", "267"].map(|machine| hollow_agent(&admin, VERSION, machine));
+    let pose_as = |arch| {
+        scene.host.sh(&format!("printf '#!/bin/sh\\n[ $1 = -m ] && echo {arch} || /bin/uname $1' >/usr/local/bin/uname; chmod +x /usr/local/bin/uname"))
+    };
+    pose_as("aarch64");
+    admin.run(&scene.enrolment(&format!("--agent {x86}"))).fails(1, "unsupported_machine").says("the machine is arm64");
+    admin.run(&scene.enrolment("")).says("onedir-linux-arm64.tar.xz");
+    admin.run(&format!("agent add {arm}")).says("arm64");
+    admin.run(&scene.enrolment("")).fails(1, "agent_wont_run");
+    pose_as("armv7l");
+    admin.run(&scene.enrolment("")).fails(1, "unsupported_machine").says("armv7l").never_says("push");
 }

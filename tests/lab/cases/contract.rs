@@ -186,33 +186,37 @@ macro_rules! suite {
         mod $rig {
             use crate::kit::unique;
 
-            lab_tests! {
-                fn creates_enrols_pings_and_destroys() {
-                    let name = unique("made");
-                    super::creates_and_destroys(&super::$rig(&name), &name);
-                }
+            #[test]
+            #[ignore = "needs the lab"]
+            fn creates_enrols_pings_and_destroys() {
+                let name = unique("made");
+                super::creates_and_destroys(&super::$rig(&name), &name);
+            }
 
-                fn leaks_nothing() {
-                    let name = unique("made");
-                    super::leaks_nothing(&super::$rig(&name), &name);
-                }
+            #[test]
+            #[ignore = "needs the lab"]
+            fn leaks_nothing() {
+                let name = unique("made");
+                super::leaks_nothing(&super::$rig(&name), &name);
+            }
 
-                fn destroys_a_machine_of_others_only_by_id() {
-                    let name = unique("found");
-                    let rig = super::$rig(&name);
-                    super::spares_what_it_did_not_create(&rig, &name);
-                    super::destroys_by_id(&rig, &name);
-                }
+            #[test]
+            #[ignore = "needs the lab"]
+            fn destroys_a_machine_of_others_only_by_id() {
+                let name = unique("found");
+                let rig = super::$rig(&name);
+                super::spares_what_it_did_not_create(&rig, &name);
+                super::destroys_by_id(&rig, &name);
             }
         }
     )*};
 }
 suite!(ocean, vagrant, pool);
 
-lab_tests! {
-    /// It creates nothing, so this is the part of the contract that applies.
-    fn saltify_spares_its_machine() {
-        let scene = Scene::ready("");
-        spares_what_it_did_not_create(&scene, scene.id());
-    }
+/// It creates nothing, so this is the part of the contract that applies.
+#[test]
+#[ignore = "needs the lab"]
+fn saltify_spares_its_machine() {
+    let scene = Scene::ready("");
+    spares_what_it_did_not_create(&scene, scene.id());
 }

@@ -40,84 +40,105 @@ fn signs_then_rotates(version: &str) {
     assert_eq!(admin.run("status").exits(0).report()["trust"], "signed");
 }
 
-lab_tests! {
-    fn signs_then_rotates_on_3006() {
-        signs_then_rotates(VERSIONS[0]);
-    }
+#[test]
+#[ignore = "needs the lab"]
+fn signs_then_rotates_on_3006() {
+    signs_then_rotates(VERSIONS[0]);
+}
 
-    fn signs_then_rotates_on_3007() {
-        signs_then_rotates(VERSIONS[1]);
-    }
+#[test]
+#[ignore = "needs the lab"]
+fn signs_then_rotates_on_3007() {
+    signs_then_rotates(VERSIONS[1]);
+}
 
-    fn signs_then_rotates_on_3008() {
-        signs_then_rotates(VERSIONS[2]);
-    }
+#[test]
+#[ignore = "needs the lab"]
+fn signs_then_rotates_on_3008() {
+    signs_then_rotates(VERSIONS[2]);
+}
 
-    fn sign_names_those_it_would_lock_out_and_needs_force() {
-        let scene = fleet(VERSION, &[]);
-        let Scene { master, admin, .. } = &scene;
-        let down = Host::ready("");
-        admin.run(&format!("-p saltify {} --accept-new-host-key", down.name)).is("enrolled");
-        down.filter("tcp sport 22 drop");
-        std::fs::write(master.path("etc/salt/pki/master/minions/stranger"), master_key(&scene)).unwrap();
-        scene.unharmed_by(|| {
-            admin.run("master sign").fails(3, "would_lock_out").says("stranger: there is no record").says(&format!("{}: can't reach", down.name));
-            Admin::of(master).run("master sign").fails(1, "master").says("master_restart");
-        });
-        admin.run("master sign --force").is("updated").says("locking out");
-        master.hears(scene.id());
-        admin.run(&format!("status {} --timeout 1s", down.name)).exits(1).says("the master now signs");
-        down.unfilter();
-        // The old minion's refusal must not be taken for that of a new one that is slow to start.
-        down.sh(r#"cd /etc/systemd/system; mkdir salt-minion.service.d
+#[test]
+#[ignore = "needs the lab"]
+fn sign_names_those_it_would_lock_out_and_needs_force() {
+    let scene = fleet(VERSION, &[]);
+    let Scene { master, admin, .. } = &scene;
+    let down = Host::ready("");
+    admin.run(&format!("-p saltify {} --accept-new-host-key", down.name)).is("enrolled");
+    down.filter("tcp sport 22 drop");
+    std::fs::write(master.path("etc/salt/pki/master/minions/stranger"), master_key(&scene)).unwrap();
+    scene.unharmed_by(|| {
+        admin
+            .run("master sign")
+            .fails(3, "would_lock_out")
+            .says("stranger: there is no record")
+            .says(&format!("{}: can't reach", down.name));
+        Admin::of(master).run("master sign").fails(1, "master").says("master_restart");
+    });
+    admin.run("master sign --force").is("updated").says("locking out");
+    master.hears(scene.id());
+    admin.run(&format!("status {} --timeout 1s", down.name)).exits(1).says("the master now signs");
+    down.unfilter();
+    // The old minion's refusal must not be taken for that of a new one that is slow to start.
+    down.sh(r#"cd /etc/systemd/system; mkdir salt-minion.service.d
             printf '[Service]\nExecStart=\nExecStart=/bin/sh -c "sleep 5; exec /opt/saltstack/salt/salt-minion"\n' >salt-minion.service.d/slow.conf
             echo 'ExecStopPost=/bin/sh -c "echo public key did not authenticate; sleep 1"' >>salt-minion.service.d/slow.conf
             systemctl daemon-reload"#);
-        admin.run("master sign").is("updated");
-        master.hears(&down.name);
-    }
+    admin.run("master sign").is("updated");
+    master.hears(&down.name);
+}
 
-    fn sign_goes_back_after_a_failure_or_a_kill() {
-        let scene = fleet(VERSION, &[]);
-        let Scene { master, admin, .. } = &scene;
-        scene.unharmed_by(|| drop(admin.with_fault("fail:prove").run("master sign").exits(1).says("injected fault")));
-        master.hears(scene.id());
-        scene.unharmed_by(|| {
-            admin.with_fault("hang:prove").start("master sign").until_it_says("prove: ").signal(Signal::KILL);
-            scene.enrol("").fails(75, "busy");
-            admin.run("recover").is("updated");
-        });
-        assert_eq!(admin.run("status").exits(0).report()["trust"], "pinned");
-    }
+#[test]
+#[ignore = "needs the lab"]
+fn sign_goes_back_after_a_failure_or_a_kill() {
+    let scene = fleet(VERSION, &[]);
+    let Scene { master, admin, .. } = &scene;
+    scene.unharmed_by(|| drop(admin.with_fault("fail:prove").run("master sign").exits(1).says("injected fault")));
+    master.hears(scene.id());
+    scene.unharmed_by(|| {
+        admin.with_fault("hang:prove").start("master sign").until_it_says("prove: ").signal(Signal::KILL);
+        scene.enrol("").fails(75, "busy");
+        admin.run("recover").is("updated");
+    });
+    assert_eq!(admin.run("status").exits(0).report()["trust"], "pinned");
+}
 
-    fn rotate_spares_a_master_finger_and_goes_back_if_the_restart_fails() {
-        let scene = fleet(VERSION, &["master_sign_pubkey: True"]);
-        let Scene { master, admin, .. } = &scene;
-        let old_key = master_key(&scene);
-        let fails_once = admin.write_program("restart", &format!("#!/bin/sh\n! mkdir {} 2>/dev/null", admin.path("tried")));
-        admin.run(&format!("master rotate --set master_restart={fails_once}")).fails(1, "master").says("taken back");
-        assert_eq!(master_key(&scene), old_key);
+#[test]
+#[ignore = "needs the lab"]
+fn rotate_spares_a_master_finger_and_goes_back_if_the_restart_fails() {
+    let scene = fleet(VERSION, &["master_sign_pubkey: True"]);
+    let Scene { master, admin, .. } = &scene;
+    let old_key = master_key(&scene);
+    let fails_once = admin.write_program("restart", &format!("#!/bin/sh\n! mkdir {} 2>/dev/null", admin.path("tried")));
+    admin.run(&format!("master rotate --set master_restart={fails_once}")).fails(1, "master").says("taken back");
+    assert_eq!(master_key(&scene), old_key);
 
-        let finger = master.job(scene.id(), &["key.finger_master"]);
-        scene.enrol(&format!("--set minion.master_finger={finger}")).is("updated");
-        admin.run("master rotate").fails(3, "would_lock_out").says("master_finger");
-    }
+    let finger = master.job(scene.id(), &["key.finger_master"]);
+    scene.enrol(&format!("--set minion.master_finger={finger}")).is("updated");
+    admin.run("master rotate").fails(3, "would_lock_out").says("master_finger");
+}
 
-    fn an_installed_master_signs_and_takes_minions() {
-        let (machine, minion, admin) = (Host::bare(), Host::ready(""), Admin::without_master().with("SALT_CONFIG_DIR", "/etc/salt"));
-        admin.knows(&minion);
-        let install = format!("master install boss --host admin@{} --host-key {} --set master_config.worker_threads=3", machine.address, machine.pin());
-        let before = machine.snapshot();
-        admin.with_fault("fail:prove").run(&format!("{install} --agent {VERSION}")).says("injected fault");
-        assert_eq!(machine.snapshot(), before);
+#[test]
+#[ignore = "needs the lab"]
+fn an_installed_master_signs_and_takes_minions() {
+    let (machine, minion, admin) =
+        (Host::bare(), Host::ready(""), Admin::without_master().with("SALT_CONFIG_DIR", "/etc/salt"));
+    admin.knows(&minion);
+    let install = format!(
+        "master install boss --host admin@{} --host-key {} --set master_config.worker_threads=3",
+        machine.address,
+        machine.pin()
+    );
+    let before = machine.snapshot();
+    admin.with_fault("fail:prove").run(&format!("{install} --agent {VERSION}")).says("injected fault");
+    assert_eq!(machine.snapshot(), before);
 
-        assert_eq!(admin.run(&format!("{install} --agent {VERSION}")).is("enrolled").report()["trust"], "signed");
-        admin.run(&install).is("unchanged");
-        admin.run(&format!("-p saltify {} --master ssh://boss", minion.name)).is("enrolled").says("\"signed\"");
-        assert!(machine.sh("salt '*' test.ping --out=txt").contains(&format!("{}: True", minion.name)));
-        admin.run("master rotate --master ssh://boss").is("updated");
+    assert_eq!(admin.run(&format!("{install} --agent {VERSION}")).is("enrolled").report()["trust"], "signed");
+    admin.run(&install).is("unchanged");
+    admin.run(&format!("-p saltify {} --master ssh://boss", minion.name)).is("enrolled").says("\"signed\"");
+    assert!(machine.sh("salt '*' test.ping --out=txt").contains(&format!("{}: True", minion.name)));
+    admin.run("master rotate --master ssh://boss").is("updated");
 
-        machine.sh("rm /etc/salt/master.d/provision.conf");
-        admin.run(&install).fails(3, "machine_taken");
-    }
+    machine.sh("rm /etc/salt/master.d/provision.conf");
+    admin.run(&install).fails(3, "machine_taken");
 }

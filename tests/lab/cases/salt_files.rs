@@ -43,35 +43,68 @@ fn agree(kind: &str, machines: usize, files: &[(&str, &str)]) {
 const PLAIN: [(&str, &str); 2] =
     [("cloud.providers", "site: {driver: saltify, minion: {master: m}}"), ("cloud.profiles", "p: {provider: site}")];
 
-lab_tests! {
-    fn precedence_extends_and_include_are_salt_clouds() {
-        // No machine uses `parent`: salt-cloud lets a provider's `minion` leak into the one that it extends.
-        agree("map", 7, &[
-            ("cloud", "ssh_username: main\nssh_port: 2001\nminion: {master: main, retry_dns: 5}\ngrains: {main: 1}\ninclude: extra/*.yml"),
+#[test]
+#[ignore = "needs the lab"]
+fn precedence_extends_and_include_are_salt_clouds() {
+    // No machine uses `parent`: salt-cloud lets a provider's `minion` leak into the one that it extends.
+    agree(
+        "map",
+        7,
+        &[
+            (
+                "cloud",
+                "ssh_username: main\nssh_port: 2001\nminion: {master: main, retry_dns: 5}\ngrains: {main: 1}\ninclude: extra/*.yml",
+            ),
             ("cloud.conf.d/a.conf", "ssh_port: 2002"),
             ("extra/b.yml", "ssh_username: included"),
-            ("cloud.providers", "site:\n  driver: saltify\n  ssh_keyfile: /keys/site\n  minion: {master: site}\n  grains: {site: 2}\nbare: {driver: saltify}"),
-            ("cloud.providers.d/more.conf", "\
+            (
+                "cloud.providers",
+                "site:\n  driver: saltify\n  ssh_keyfile: /keys/site\n  minion: {master: site}\n  grains: {site: 2}\nbare: {driver: saltify}",
+            ),
+            (
+                "cloud.providers.d/more.conf",
+                "\
                 parent: {driver: saltify, ssh_port: 2006, minion: {master: parent}}\n\
                 child:\n  - extends: parent:saltify\n    ssh_username: child\n    minion: {saltenv: dev}\n\
-                mixed:\n  - driver: ec2\n    id: x\n  - driver: saltify\n    ssh_port: 2003\n"),
-            ("cloud.profiles", "\
+                mixed:\n  - driver: ec2\n    id: x\n  - driver: saltify\n    ssh_port: 2003\n",
+            ),
+            (
+                "cloud.profiles",
+                "\
                 include: [more.profiles]\n\
                 base: {provider: site, ssh_username: base, grains: {roles: [a], deep: {x: 1}}}\n\
                 web: {extends: base, key_filename: /keys/web, grains: {roles: [b], deep: {y: 2}}}\n\
-                replaced: {provider: site, ssh_port: 1, ssh_username: lost}\n"),
+                replaced: {provider: site, ssh_port: 1, ssh_username: lost}\n",
+            ),
             ("cloud.profiles.d/a.conf", "---\r\nreplaced:\r\n  provider: bare\r\n  grains: {list: [1, 2]}\r\n"),
             ("cloud.profiles.d/b.conf", "replaced: {ssh_port: 2004, grains: {list: [2, 3]}}\nkid: {provider: child}"),
-            ("more.profiles", "other: {provider: mixed, ssh_host: x}\nlate: {provider: child, minion: {grains: {a: 1, b: 1}}, grains: {b: 2}}"),
-            ("list", "\
+            (
+                "more.profiles",
+                "other: {provider: mixed, ssh_host: x}\nlate: {provider: child, minion: {grains: {a: 1, b: 1}}, grains: {b: 2}}",
+            ),
+            (
+                "list",
+                "\
                 web:\n  - w1\n  - w2:\n      ssh_host: 10.0.0.2\n      ssh_port: 2005\n      requires: [w1]\n      map_grains: {deep: {z: 3}}\n      minion: {master: [m1, m2]}\n\
                 base:\n  b1: {provider: 'mixed:saltify'}\n\
-                replaced: r1\nkid: [k1]\nlate:\n  - l1:\n  - l2: {minion: {grains: {a: 5}}}\n"),
-        ]);
-    }
+                replaced: r1\nkid: [k1]\nlate:\n  - l1:\n  - l2: {minion: {grains: {a: 5}}}\n",
+            ),
+        ],
+    );
+}
 
-    fn jinja_in_a_map_is_salts() {
-        agree("map", 5, &[PLAIN[0], PLAIN[1], ("list", r#"
+#[test]
+#[ignore = "needs the lab"]
+fn jinja_in_a_map_is_salts() {
+    agree(
+        "map",
+        5,
+        &[
+            PLAIN[0],
+            PLAIN[1],
+            (
+                "list",
+                r#"
 {% set sites = {'ams': 3, 'fra': 2} %}
 {%- set seen = [] %}
 {% macro address(net, n) -%} 10.{{ net }}.0.{{ n + 10 }} {%- endmacro %}
@@ -92,40 +125,67 @@ p:
   {% do seen.append(name) %}
   {% endfor %}
 {% endfor %}
-"#)]);
-    }
+"#,
+            ),
+        ],
+    );
+}
 
-    fn scalars_mean_what_they_mean_to_salt() {
-        let known = "yes No ON off y n ~ null Null nULL 0644 -0644 089 00 0x1F 0b101 0o17 12:30 1:2:3.5 1_000 1e3 1.0e+3 .5 1. -.5 +1 3006.10 \
+#[test]
+#[ignore = "needs the lab"]
+fn scalars_mean_what_they_mean_to_salt() {
+    let known = "yes No ON off y n ~ null Null nULL 0644 -0644 089 00 0x1F 0b101 0o17 12:30 1:2:3.5 1_000 1e3 1.0e+3 .5 1. -.5 +1 3006.10 \
             2024-01-02 2024-01-02T03:04:05Z 10.0.0.1 00:11:22:33:44:55 '1' \"yes\" True tRUE 0_7";
-        let (mut random, alphabet) = (StdRng::seed_from_u64(5), b"000011789__..::-+ex");
-        let mut word = || String::from_iter((0..random.random_range(1..7)).map(|_| alphabet[random.random_range(0..alphabet.len())] as char));
-        let crashes_salt = |word: &str| word.trim_start_matches(['-', '+']).starts_with("0x_") || (word.ends_with('_') && word.trim_matches(['0', '_']).is_empty());
-        let is_scalar = |word: &String| word != "-" && !word.ends_with(':') && !crashes_salt(word);
-        let mut words = std::collections::BTreeSet::from_iter((0..3000).map(|_| word()).filter(is_scalar));
-        words.extend(known.split(' ').map(str::to_owned));
-        let grains = String::from_iter(words.iter().map(|word| format!("        ? |-\n          is {word}\n        : {word}\n")));
-        let more = "        merged: {<<: [&a {x: 1}, {y: 2}], x: 3}\n        alias: *a\n        tagged: !!str 007\n        folded: >\n          a\n          b\n";
-        agree("map", 1, &[PLAIN[0], PLAIN[1], ("list", &format!("p:\n  - a:\n      grains:\n{grains}{more}"))]);
-    }
+    let (mut random, alphabet) = (StdRng::seed_from_u64(5), b"000011789__..::-+ex");
+    let mut word = || {
+        String::from_iter(
+            (0..random.random_range(1..7)).map(|_| alphabet[random.random_range(0..alphabet.len())] as char),
+        )
+    };
+    let crashes_salt = |word: &str| {
+        word.trim_start_matches(['-', '+']).starts_with("0x_")
+            || (word.ends_with('_') && word.trim_matches(['0', '_']).is_empty())
+    };
+    let is_scalar = |word: &String| word != "-" && !word.ends_with(':') && !crashes_salt(word);
+    let mut words = std::collections::BTreeSet::from_iter((0..3000).map(|_| word()).filter(is_scalar));
+    words.extend(known.split(' ').map(str::to_owned));
+    let grains =
+        String::from_iter(words.iter().map(|word| format!("        ? |-\n          is {word}\n        : {word}\n")));
+    let more = "        merged: {<<: [&a {x: 1}, {y: 2}], x: 3}\n        alias: *a\n        tagged: !!str 007\n        folded: >\n          a\n          b\n";
+    agree("map", 1, &[PLAIN[0], PLAIN[1], ("list", &format!("p:\n  - a:\n      grains:\n{grains}{more}"))]);
+}
 
-    fn a_roster_is_salt_sshs() {
-        agree("roster", 5, &[
+#[test]
+#[ignore = "needs the lab"]
+fn a_roster_is_salt_sshs() {
+    agree(
+        "roster",
+        5,
+        &[
             ("master", "ssh_port: 2200\nroster_defaults: {priv: /keys/all}"),
-            ("list", "\
+            (
+                "list",
+                "\
                 short: 10.0.0.1\nfirst: &first\n  host: 10.0.0.2\n  user: jo\n  sudo: True\n\
-                {% for n in range(3) %}\nweb{{ '%02d' % n }}:\n  <<: *first\n  host: 10.0.1.{{ n }}\n  {% if n %}port: 0{{ 2220 + n }}\n  priv: /keys/{{ n }}{% endif %}\n{% endfor %}"),
-        ]);
-    }
+                {% for n in range(3) %}\nweb{{ '%02d' % n }}:\n  <<: *first\n  host: 10.0.1.{{ n }}\n  {% if n %}port: 0{{ 2220 + n }}\n  priv: /keys/{{ n }}{% endif %}\n{% endfor %}",
+            ),
+        ],
+    );
+}
 
-    fn salt_clouds_flags_work_or_say_what_to_use() {
-        let admin = Admin::without_master();
-        PLAIN.iter().for_each(|(name, text)| drop(admin.write(&format!("no-salt/{name}"), text)));
-        admin.run("--list-profiles site").exits(0).says(r#"{"profile":"p","provider":"site"}"#).never_says("digitalocean");
-        assert!(admin.sh("$PROVISION --list-providers --out json -l debug").starts_with(r#"{"provider":"site","driver":"saltify"}"#));
-        admin.run("--full-query").exits(0).says("no record");
-        admin.run("-F").exits(2).says("use --full-query");
-        admin.run("-p p a -L ams3").exits(2).says("--set region=");
-        assert!(admin.sh("printf 'a\\nb=jo@c\\n' | $PROVISION config show --hosts - -p p").contains("# standard input:2"));
-    }
+#[test]
+#[ignore = "needs the lab"]
+fn salt_clouds_flags_work_or_say_what_to_use() {
+    let admin = Admin::without_master();
+    PLAIN.iter().for_each(|(name, text)| drop(admin.write(&format!("no-salt/{name}"), text)));
+    admin.run("--list-profiles site").exits(0).says(r#"{"profile":"p","provider":"site"}"#).never_says("digitalocean");
+    assert!(
+        admin
+            .sh("$PROVISION --list-providers --out json -l debug")
+            .starts_with(r#"{"provider":"site","driver":"saltify"}"#)
+    );
+    admin.run("--full-query").exits(0).says("no record");
+    admin.run("-F").exits(2).says("use --full-query");
+    admin.run("-p p a -L ams3").exits(2).says("--set region=");
+    assert!(admin.sh("printf 'a\\nb=jo@c\\n' | $PROVISION config show --hosts - -p p").contains("# standard input:2"));
 }

@@ -112,16 +112,18 @@ fn sweep(seed: u64, moments: usize) {
     }
 }
 
-lab_tests! {
-    fn a_short_part() {
-        sweep(0, 8);
-    }
+#[test]
+#[ignore = "needs the lab"]
+fn a_short_part() {
+    sweep(0, 8);
+}
 
-    fn whole_sweep() {
-        std::thread::scope(|scope| {
-            for (seed, moments) in [(1, 32), (2, 32), (3, 36)] {
-                scope.spawn(move || sweep(seed, moments));
-            }
-        });
-    }
+#[test]
+#[ignore = "needs the lab"]
+fn whole_sweep() {
+    std::thread::scope(|scope| {
+        for (seed, moments) in [(1, 32), (2, 32), (3, 36)] {
+            scope.spawn(move || sweep(seed, moments));
+        }
+    });
 }

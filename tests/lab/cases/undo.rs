@@ -7,124 +7,168 @@ use crate::kit::*;
 const STAGES: [&str; 9] =
     ["acquire", "connect", "probe", "push", "preflight", "configure", "preseed", "start", "prove"];
 
-lab_tests! {
-    fn a_failure_after_each_stage_is_undone() {
-        let scene = Scene::bare();
-        for stage in STAGES {
-            scene.unharmed_by(|| {
-                let ran = scene.admin.with_fault(&format!("fail:{stage}")).run(&scene.enrolment("")).fails(1, "machine");
-                assert_eq!(ran.report()["error"]["stage"], stage);
-            });
-        }
-        scene.enrol("").is("enrolled");
-    }
-
-    fn a_failed_replace_gives_the_id_back() {
-        let scene = Scene::enrolled();
-        let other = Host::ready("");
-        let claim = scene.enrolment(&format!("--replace --host {} --accept-new-host-key", other.address));
-        let before = other.snapshot();
-        scene.unharmed_by(|| drop(scene.admin.with_fault("fail:prove").run(&claim).says("injected fault")));
-        assert_eq!(other.snapshot(), before);
-        scene.master.hears(scene.id());
-    }
-
-    fn ctrl_c_and_a_time_limit_are_undone() {
-        let scene = Scene::bare();
-        for (stage, signal) in [("push", Signal::INT), ("start", Signal::INT), ("preseed", Signal::TERM)] {
-            let running = || scene.admin.with_fault(&format!("hang:{stage}")).start(&scene.enrolment("")).until_it_says(&format!("{stage}: "));
-            scene.unharmed_by(|| drop(running().signal(signal).fails(130, "interrupted")));
-        }
-        scene.unharmed_by(|| drop(scene.admin.with_fault("hang:start").run(&scene.enrolment("--timeout 10s")).fails(75, "timed_out")));
-    }
-
-    fn a_killed_run_is_undone_by_recover_or_by_the_next_run() {
-        let scene = Scene::ready("");
-        let kill = || scene.admin.with_fault("hang:prove").start(&scene.enrolment("")).until_it_says("prove: ").signal(Signal::KILL);
+#[test]
+#[ignore = "needs the lab"]
+fn a_failure_after_each_stage_is_undone() {
+    let scene = Scene::bare();
+    for stage in STAGES {
         scene.unharmed_by(|| {
-            kill();
-            assert!(scene.master.accepted(scene.id()).is_some());
-            scene.admin.run("recover").is("updated");
+            let ran = scene.admin.with_fault(&format!("fail:{stage}")).run(&scene.enrolment("")).fails(1, "machine");
+            assert_eq!(ran.report()["error"]["stage"], stage);
         });
+    }
+    scene.enrol("").is("enrolled");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_failed_replace_gives_the_id_back() {
+    let scene = Scene::enrolled();
+    let other = Host::ready("");
+    let claim = scene.enrolment(&format!("--replace --host {} --accept-new-host-key", other.address));
+    let before = other.snapshot();
+    scene.unharmed_by(|| drop(scene.admin.with_fault("fail:prove").run(&claim).says("injected fault")));
+    assert_eq!(other.snapshot(), before);
+    scene.master.hears(scene.id());
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn ctrl_c_and_a_time_limit_are_undone() {
+    let scene = Scene::bare();
+    for (stage, signal) in [("push", Signal::INT), ("start", Signal::INT), ("preseed", Signal::TERM)] {
+        let running = || {
+            scene
+                .admin
+                .with_fault(&format!("hang:{stage}"))
+                .start(&scene.enrolment(""))
+                .until_it_says(&format!("{stage}: "))
+        };
+        scene.unharmed_by(|| drop(running().signal(signal).fails(130, "interrupted")));
+    }
+    scene.unharmed_by(|| {
+        drop(scene.admin.with_fault("hang:start").run(&scene.enrolment("--timeout 10s")).fails(75, "timed_out"))
+    });
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_killed_run_is_undone_by_recover_or_by_the_next_run() {
+    let scene = Scene::ready("");
+    let kill = || {
+        scene.admin.with_fault("hang:prove").start(&scene.enrolment("")).until_it_says("prove: ").signal(Signal::KILL)
+    };
+    scene.unharmed_by(|| {
         kill();
-        scene.enrol("").is("enrolled").says("undoing an earlier run");
-    }
+        assert!(scene.master.accepted(scene.id()).is_some());
+        scene.admin.run("recover").is("updated");
+    });
+    kill();
+    scene.enrol("").is("enrolled").says("undoing an earlier run");
+}
 
-    fn a_key_offered_by_a_minion_that_could_not_be_stopped_is_removed_with_it() {
-        let scene = Scene::ready("");
-        scene.admin.set("ssh.idle_timeout = '6s'");
-        scene.unharmed_by(|| {
-            let running = scene.admin.with_fault("hang:prove").start(&scene.enrolment("")).until_it_says("prove: ");
-            scene.host.filter("tcp sport 22 drop");
-            running.signal(Signal::INT).says("left:");
-            scene.host.sh("systemctl kill --signal=KILL salt-minion; systemctl restart salt-minion");
-            eventually("it asks again", || scene.master.keys(scene.id()).contains_key("minions_pre"));
-            scene.host.unfilter();
-            scene.admin.run("recover").is("updated");
-        });
-    }
+#[test]
+#[ignore = "needs the lab"]
+fn a_key_offered_by_a_minion_that_could_not_be_stopped_is_removed_with_it() {
+    let scene = Scene::ready("");
+    scene.admin.set("ssh.idle_timeout = '6s'");
+    scene.unharmed_by(|| {
+        let running = scene.admin.with_fault("hang:prove").start(&scene.enrolment("")).until_it_says("prove: ");
+        scene.host.filter("tcp sport 22 drop");
+        running.signal(Signal::INT).says("left:");
+        scene.host.sh("systemctl kill --signal=KILL salt-minion; systemctl restart salt-minion");
+        eventually("it asks again", || scene.master.keys(scene.id()).contains_key("minions_pre"));
+        scene.host.unfilter();
+        scene.admin.run("recover").is("updated");
+    });
+}
 
-    /// The machine does not notice the kill, and goes on with the call that it has.
-    fn a_killed_removal_does_not_go_on_beside_later_runs() {
-        let scene = Scene::enrolled();
-        let stall_once = "[ \\$1 != kill ] || ! mkdir /run/stalled 2>/dev/null || { echo \\$\\$ >/run/stalled/pid; exec sleep 600; }";
-        scene.host.sh(&format!(
+/// The machine does not notice the kill, and goes on with the call that it has.
+#[test]
+#[ignore = "needs the lab"]
+fn a_killed_removal_does_not_go_on_beside_later_runs() {
+    let scene = Scene::enrolled();
+    let stall_once =
+        "[ \\$1 != kill ] || ! mkdir /run/stalled 2>/dev/null || { echo \\$\\$ >/run/stalled/pid; exec sleep 600; }";
+    scene.host.sh(&format!(
             r#"cd /usr/local/sbin; printf '%s\n' '#!/bin/sh' "{stall_once}" 'exec /bin/systemctl "$@"' >systemctl; chmod +x systemctl"#
         ));
-        let removal = scene.admin.start(&format!("-d -y {}", scene.id()));
-        eventually("the removal stalls", || scene.host.test("[ -s /run/stalled/pid ]"));
-        removal.signal(Signal::KILL);
+    let removal = scene.admin.start(&format!("-d -y {}", scene.id()));
+    eventually("the removal stalls", || scene.host.test("[ -s /run/stalled/pid ]"));
+    removal.signal(Signal::KILL);
 
-        scene.admin.run("recover").is("updated");
-        assert!(!scene.host.test("[ -e /etc/salt/pki/minion ] || [ -e /etc/.provision-run ]"));
-        scene.enrol("").is("enrolled");
-        scene.host.test("kill $(cat /run/stalled/pid)");
-        eventually("no call of ours runs", || !scene.host.test("grep -qa 'read -r reques[t]' /proc/[0-9]*/cmdline"));
-        assert_eq!(scene.master.accepted(scene.id()), Some(scene.host.public_key()));
-    }
+    scene.admin.run("recover").is("updated");
+    assert!(!scene.host.test("[ -e /etc/salt/pki/minion ] || [ -e /etc/.provision-run ]"));
+    scene.enrol("").is("enrolled");
+    scene.host.test("kill $(cat /run/stalled/pid)");
+    eventually("no call of ours runs", || !scene.host.test("grep -qa 'read -r reques[t]' /proc/[0-9]*/cmdline"));
+    assert_eq!(scene.master.accepted(scene.id()), Some(scene.host.public_key()));
+}
 
-    fn either_port_blocked_fails_before_the_key_is_accepted() {
-        let scene = Scene::ready("");
-        for (port, action) in [(4505, "drop"), (4506, "reject")] {
-            scene.host.filter(&format!("tcp dport {port} {action}"));
-            scene.unharmed_by(|| drop(scene.enrol("").fails(1, "master_unreachable").says(&format!("port {port}")).never_says("preseed")));
-            scene.host.unfilter();
-        }
-    }
-
-    /// The minion signs in and fires its start event, but no job can reach it.
-    fn a_port_4505_that_carries_no_data_is_a_failure() {
-        let scene = Scene::ready("");
-        scene.host.filter("tcp dport 4505 tcp flags & psh == psh drop");
-        scene.unharmed_by(|| drop(scene.enrol("--set answer_timeout=12s --set minion.log_level_logfile=info").fails(1, "no_answer").says("  | ")));
-    }
-
-    fn a_minion_that_exits_at_once_is_a_failure_with_its_log() {
-        let scene = Scene::ready("printf '#!/bin/sh\\necho no licence >&2; exit 0\\n' >/opt/saltstack/salt/salt-minion");
-        scene.unharmed_by(|| drop(scene.enrol("").fails(1, "no_answer").says("| no licence")));
-    }
-
-    fn keep_on_failure_keeps_the_files_but_not_the_trust() {
-        let scene = Scene::ready("");
+#[test]
+#[ignore = "needs the lab"]
+fn either_port_blocked_fails_before_the_key_is_accepted() {
+    let scene = Scene::ready("");
+    for (port, action) in [(4505, "drop"), (4506, "reject")] {
+        scene.host.filter(&format!("tcp dport {port} {action}"));
         scene.unharmed_by(|| {
-            scene.admin.with_fault("fail:prove").run(&scene.enrolment("--keep-on-failure")).exits(1).says("left:");
-            assert!(scene.host.test("[ -e /etc/salt/minion.d/provision.conf ]") && scene.master.keys(scene.id()).is_empty());
-            scene.admin.run("recover").is("updated");
+            drop(scene.enrol("").fails(1, "master_unreachable").says(&format!("port {port}")).never_says("preseed"))
         });
+        scene.host.unfilter();
     }
+}
 
-    fn two_runs_for_one_id_make_one_minion() {
-        let scene = Scene::ready("");
-        let runs = [scene.admin.start(&scene.enrolment("")), scene.admin.start(&scene.enrolment(""))];
-        let mut outcomes = runs.map(|run| run.finish().exits(0).report()["outcome"].to_string());
-        outcomes.sort();
-        assert_eq!(outcomes, ["\"enrolled\"", "\"unchanged\""]);
-    }
+/// The minion signs in and fires its start event, but no job can reach it.
+#[test]
+#[ignore = "needs the lab"]
+fn a_port_4505_that_carries_no_data_is_a_failure() {
+    let scene = Scene::ready("");
+    scene.host.filter("tcp dport 4505 tcp flags & psh == psh drop");
+    scene.unharmed_by(|| {
+        drop(
+            scene
+                .enrol("--set answer_timeout=12s --set minion.log_level_logfile=info")
+                .fails(1, "no_answer")
+                .says("  | "),
+        )
+    });
+}
 
-    fn a_run_from_another_state_folder_is_refused_while_one_is_at_work() {
-        let scene = Scene::ready("");
-        let first = scene.admin.with_fault("hang:preflight").start(&scene.enrolment("")).until_it_says("preflight: ");
-        Admin::of(&scene.master).run(&scene.enrolment("--accept-new-host-key")).fails(75, "busy");
-        first.signal(Signal::INT).exits(130);
-    }
+#[test]
+#[ignore = "needs the lab"]
+fn a_minion_that_exits_at_once_is_a_failure_with_its_log() {
+    let scene = Scene::ready("printf '#!/bin/sh\\necho no licence >&2; exit 0\\n' >/opt/saltstack/salt/salt-minion");
+    scene.unharmed_by(|| drop(scene.enrol("").fails(1, "no_answer").says("| no licence")));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn keep_on_failure_keeps_the_files_but_not_the_trust() {
+    let scene = Scene::ready("");
+    scene.unharmed_by(|| {
+        scene.admin.with_fault("fail:prove").run(&scene.enrolment("--keep-on-failure")).exits(1).says("left:");
+        assert!(
+            scene.host.test("[ -e /etc/salt/minion.d/provision.conf ]") && scene.master.keys(scene.id()).is_empty()
+        );
+        scene.admin.run("recover").is("updated");
+    });
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn two_runs_for_one_id_make_one_minion() {
+    let scene = Scene::ready("");
+    let runs = [scene.admin.start(&scene.enrolment("")), scene.admin.start(&scene.enrolment(""))];
+    let mut outcomes = runs.map(|run| run.finish().exits(0).report()["outcome"].to_string());
+    outcomes.sort();
+    assert_eq!(outcomes, ["\"enrolled\"", "\"unchanged\""]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_run_from_another_state_folder_is_refused_while_one_is_at_work() {
+    let scene = Scene::ready("");
+    let first = scene.admin.with_fault("hang:preflight").start(&scene.enrolment("")).until_it_says("preflight: ");
+    Admin::of(&scene.master).run(&scene.enrolment("--accept-new-host-key")).fails(75, "busy");
+    first.signal(Signal::INT).exits(130);
 }
