@@ -4,8 +4,8 @@ use std::fmt::{Debug, Display};
 use std::path::Component;
 use std::str::FromStr;
 
-use crate::bootstrap::Facts;
 use crate::config::{Entry, Inventory, Overrides, Resolved, Settings};
+use crate::machine::Facts;
 use crate::model::{Destination, HostKeyPin, Instance, MinionId, Sha256Digest, Version};
 use crate::provider::{read_plugin_reply, vagrant_output};
 use crate::ssh::{Reply, parse_hop, parse_known_hosts};

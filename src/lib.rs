@@ -16,26 +16,25 @@
 
 mod agent;
 mod api;
-mod audit;
-mod bootstrap;
 mod cli;
+mod commands;
 mod config;
 mod durable;
-mod enrol;
 mod error;
 mod event;
-mod fleet;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub mod fuzz;
-mod join;
-mod journal;
 mod keygen;
+mod lifecycle;
+mod machine;
 mod master;
 mod model;
 mod provider;
 mod secret;
+mod serve;
 mod ssh;
+mod state;
 #[cfg(test)]
 mod testing;
 

@@ -3,10 +3,11 @@ use std::sync::Arc;
 
 use super::provider::Adapter;
 use super::{Error, Provider};
+use crate::commands::Opening;
 use crate::config::{Entry, Remarks, Role, typed_id};
-use crate::enrol::{self, Context, Goal, Opening, Report};
 use crate::error::{self as inner, Code};
 use crate::event::{Event, Observer};
+use crate::lifecycle::{self, Context, Goal, Report};
 use crate::model::{MinionId, Outcome};
 
 /// Enrols and removes machines, with the same settings, records and cache as the `provision` command.
@@ -122,7 +123,7 @@ impl Provisioner {
                 return Err(inner::Error::new(Code::Settings, format!("profile `{profile}` makes no minion"))
                     .hint("use the command for make_master, agent_only or deploy = false"));
             }
-            let report = enrol::enrol(&context, &plan, Goal::Enrol).await;
+            let report = lifecycle::enrol(&context, &plan, Goal::Enrol).await;
             context.mention_pending_rotation().await;
             Ok(report)
         };
@@ -138,7 +139,7 @@ impl Provisioner {
     pub async fn remove(&self, id: &str) -> Result<(), Error> {
         let work = async {
             let (context, entry) = self.open(id, None)?;
-            let report = enrol::remove(&context, &context.plan_removal(&entry).await?).await;
+            let report = lifecycle::remove(&context, &context.plan_removal(&entry).await?).await;
             context.mention_pending_rotation().await;
             Ok(report)
         };

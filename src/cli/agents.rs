@@ -7,8 +7,8 @@ use super::args::AgentCommand;
 use super::terminal::Terminal;
 use crate::agent::Agent;
 use crate::config::AgentChoice;
-use crate::enrol::Context;
 use crate::error::{Code, Error, Result};
+use crate::lifecycle::Context;
 use crate::model::{Arch, Version};
 
 pub async fn run(command: &AgentCommand, context: &Context, terminal: &Terminal) -> Result<()> {

@@ -8,9 +8,9 @@ use serde_json::json;
 use super::Ending;
 use super::args::some_time;
 use super::terminal::Terminal;
-use crate::audit::{Finding, Severity, audit};
-use crate::enrol::Context;
+use crate::commands::audit::{Finding, Severity, audit};
 use crate::error::{Class, Result};
+use crate::lifecycle::Context;
 
 #[derive(Debug, Args)]
 pub struct AuditArgs {

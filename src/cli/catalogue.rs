@@ -4,8 +4,8 @@ use serde_json::{Map, Value};
 
 use super::args::Cli;
 use super::terminal::Terminal;
-use crate::enrol::Context;
 use crate::error::Result;
+use crate::lifecycle::Context;
 use crate::provider::Catalogue;
 
 /// The list that is asked for, and of which provider.

@@ -9,10 +9,10 @@ use super::args::{Cli, CommonArgs, Named};
 use super::rollout::{self, check_distinct};
 use super::setup::{self, options, usage};
 use super::terminal::Terminal;
+use crate::commands::{Rollout, Task};
 use crate::config::{Entry, Plan, Remarks, Role};
-use crate::enrol::{Context, Goal, Options, describe_removal};
 use crate::error::{Code, Error, Result, nearest};
-use crate::fleet::{Rollout, Task};
+use crate::lifecycle::{Context, Goal, Options, describe_removal};
 
 pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
     check_usage(cli)?;

@@ -7,19 +7,19 @@ use serde_json::json;
 use super::args::{ChangeArgs, CommonArgs, MachineArgs, Named, RunArgs};
 use super::terminal::Terminal;
 use super::{results, setup};
-use crate::enrol::Options;
+use crate::commands::{self, Change};
 use crate::error::{Code, Error, Result};
-use crate::fleet::{self, Change};
+use crate::lifecycle::Options;
 use crate::model::Outcome;
 
 pub async fn sign(args: &ChangeArgs, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<()> {
-    let outcome = with_change(&args.run, &args.machine, args.force, common, terminal, fleet::sign).await?;
+    let outcome = with_change(&args.run, &args.machine, args.force, common, terminal, commands::sign).await?;
     show(outcome, terminal);
     Ok(())
 }
 
 pub async fn rotate(args: &ChangeArgs, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<()> {
-    let outcome = with_change(&args.run, &args.machine, args.force, common, terminal, fleet::rotate).await?;
+    let outcome = with_change(&args.run, &args.machine, args.force, common, terminal, commands::rotate).await?;
     show(outcome, terminal);
     Ok(())
 }
@@ -32,7 +32,7 @@ pub async fn set_up_pillar(
 ) -> Result<()> {
     let context = setup::context(common, &MachineArgs::default(), Options { dry_run, ..Options::default() }, terminal)?;
     for master in &context.masters.0 {
-        let changes = fleet::set_up_pillar(&context, master, may_restart).await?;
+        let changes = commands::set_up_pillar(&context, master, may_restart).await?;
         let outcome = match (changes.is_empty(), dry_run) {
             (true, _) => Outcome::Unchanged,
             (_, true) => Outcome::Planned,
@@ -51,7 +51,7 @@ pub async fn set_up_pillar(
 
 /// `false` if no change to the master was cut short.
 pub async fn recover(named: &Named, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<bool> {
-    let found = with_change(&named.run, &named.machine, false, common, terminal, fleet::recover_master).await?;
+    let found = with_change(&named.run, &named.machine, false, common, terminal, commands::recover_master).await?;
     if found {
         show(if named.run.dry_run { Outcome::Planned } else { Outcome::Updated }, terminal);
     }

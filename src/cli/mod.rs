@@ -32,8 +32,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use self::args::{Cli, Command, ConfigCommand, MachineArgs, MasterCommand};
 use self::terminal::Terminal;
-use crate::enrol::{Goal, Options};
 use crate::error::{Class, Code, Error, OrFail, Result};
+use crate::lifecycle::{Goal, Options};
 
 /// `None` is success.
 type Ending = Option<Class>;

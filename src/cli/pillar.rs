@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::terminal::Terminal;
 use super::{Ending, setup};
 use crate::config::Entry;
-use crate::enrol::{Context, asker};
 use crate::error::{Class, Result};
+use crate::lifecycle::{Context, asker};
 use crate::master::Environment;
 
 #[derive(Debug, Args)]

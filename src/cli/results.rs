@@ -1,7 +1,7 @@
 //! How each machine's ending is shown.
 
 use super::terminal::Terminal;
-use crate::enrol::Report;
+use crate::lifecycle::Report;
 use crate::model::Outcome;
 
 pub fn show(report: &Report, terminal: &Terminal) {

@@ -9,10 +9,10 @@ use super::results::show_among;
 use super::setup::usage;
 use super::summary::Summary;
 use super::terminal::Terminal;
+use crate::commands::{self, Rollout, Task};
 use crate::config::{Entry, Plan, Role};
-use crate::enrol::{Context, Report};
 use crate::error::Result;
-use crate::fleet::{self, Rollout, Task};
+use crate::lifecycle::{Context, Report};
 
 /// No two may be the same machine, or have the same id or key.
 pub fn check_distinct(plans: &[Plan], context: &Context) -> Result<()> {
@@ -76,7 +76,7 @@ pub async fn run(context: &Arc<Context>, task: Task, rollout: Rollout, terminal:
         show_among(&report, summary.add(&report), terminal);
         show_totals(&summary);
     };
-    fleet::run(context, task, rollout, finished).await;
+    commands::run(context, task, rollout, finished).await;
     terminal.end_all_progress();
     if all > 1 {
         summary.show(terminal);

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use super::setup::usage;
 use super::terminal::Terminal;
+use crate::commands::{ROSTER_HEADER, Roster};
 use crate::durable;
-use crate::enrol::Context;
 use crate::error::Result;
-use crate::fleet::{ROSTER_HEADER, Roster};
+use crate::lifecycle::Context;
 
 pub async fn run(context: &Context, globs: &[glob::Pattern], file: Option<&Path>, terminal: &Terminal) -> Result<()> {
     let roster =
@@ -17,7 +17,7 @@ pub async fn run(context: &Context, globs: &[glob::Pattern], file: Option<&Path>
         context.events.note("there is no record of such a machine");
     }
     match file {
-        Some(file) => write(&crate::enrol::absolute(file)?, &roster),
+        Some(file) => write(&crate::commands::absolute(file)?, &roster),
         None if terminal.json => {
             for (id, mut target) in roster.0 {
                 target["id"] = id.into();

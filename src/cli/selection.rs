@@ -2,9 +2,10 @@
 
 use super::args::Selection;
 use super::setup;
+use crate::commands::absolute;
 use crate::config::{Entry, Inventory};
-use crate::enrol::{Context, absolute};
 use crate::error::Result;
+use crate::lifecycle::Context;
 
 impl Selection {
     pub fn inventory(&self) -> Result<Option<Inventory>> {

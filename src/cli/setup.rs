@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::args::{CommonArgs, MachineArgs, RunArgs};
 use super::terminal::Terminal;
+use crate::commands::Opening;
 use crate::config::{Overrides, SshSettings, typed_id};
-use crate::enrol::{Context, Opening, Options};
 use crate::error::{Code, Error, Result};
+use crate::lifecycle::{Context, Options};
 use crate::model::{MinionId, Version};
 
 pub fn usage(message: impl Into<String>, hint: impl Into<String>) -> Error {

@@ -8,8 +8,8 @@ use super::args::Selection;
 use super::setup::usage;
 use super::terminal::Terminal;
 use crate::config::{Entry, Explained, Plan, Remarks, masked};
-use crate::enrol::Context;
 use crate::error::{Result, harmless, harmless_json};
+use crate::lifecycle::Context;
 
 pub fn plans(context: &Context, selection: &Selection, terminal: &Terminal) -> Result<()> {
     let entries = selection.entries(context)?;

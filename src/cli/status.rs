@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::args::Selection;
 use super::terminal::Terminal;
 use super::{Ending, setup};
+use crate::commands::{self, Status};
 use crate::config::{Entry, parse_duration};
-use crate::enrol::Context;
 use crate::error::{Class, Result};
-use crate::fleet::{self, Status};
+use crate::lifecycle::Context;
 
 /// Long enough for a minion to sign in again after a key rotation.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -30,7 +30,7 @@ pub async fn run(context: &Context, names: &[String], timeout: Option<&str>, ter
         return Ok(None);
     }
     let all =
-        fleet::status(context, ids, timeout.and_then(|text| parse_duration(text).ok()).unwrap_or(PATIENCE)).await?;
+        commands::status(context, ids, timeout.and_then(|text| parse_duration(text).ok()).unwrap_or(PATIENCE)).await?;
     if terminal.json {
         all.iter().for_each(|status| terminal.print_json(status));
     } else {

@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 
 use super::Ending;
 use super::terminal::{Terminal, table};
-use crate::enrol::Report;
 use crate::error::{Class, Code};
+use crate::lifecycle::Report;
 use crate::model::{MinionId, Outcome};
 
 const MOST_NAMES: usize = 4;

@@ -6,9 +6,9 @@ use super::args::{CommonArgs, SyncArgs};
 use super::summary::Summary;
 use super::terminal::Terminal;
 use super::{Ending, results, setup};
-use crate::enrol::Options;
+use crate::commands::Follower;
 use crate::error::Result;
-use crate::fleet::Follower;
+use crate::lifecycle::Options;
 
 pub async fn run(args: &SyncArgs, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<Ending> {
     let options = Options { dry_run: args.dry_run, keep_machine: true, ..Options::default() };

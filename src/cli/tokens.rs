@@ -14,10 +14,10 @@ use super::args::{CommonArgs, MachineArgs, some_time};
 use super::setup::{self, usage};
 use super::terminal::Terminal;
 use crate::config::{Entry, IdPattern, Overrides, Plan};
-use crate::enrol::{Context, Options};
 use crate::error::{Code, Result};
-use crate::join::{self, AuditLog, DEFAULT_PORT, Identity, Ledger, Scope, Terms};
+use crate::lifecycle::{Context, Options};
 use crate::model::{Destination, random_token, seconds_since_1970};
+use crate::serve::{self, AuditLog, DEFAULT_PORT, Identity, Ledger, Scope, Terms};
 
 const MOST_USES: u16 = 10_000;
 /// The settings that mean something for a machine that calls us.
@@ -105,7 +105,7 @@ fn url_of(host: &str, port: u16) -> String {
 
 pub async fn serve(args: &ServeArgs, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<()> {
     let machine = MachineArgs { agent: args.agent.clone(), ..MachineArgs::default() };
-    join::serve(setup::context(common, &machine, Options::default(), terminal)?, args.listen).await
+    serve::serve(setup::context(common, &machine, Options::default(), terminal)?, args.listen).await
 }
 
 pub async fn run(command: &TokenCommand, common: &CommonArgs, context: &Context, terminal: &Terminal) -> Result<()> {
@@ -135,7 +135,7 @@ pub async fn run(command: &TokenCommand, common: &CommonArgs, context: &Context,
                     }
                     _ => error,
                 })?;
-                AuditLog::new(&context.store).write(&join::Entry::of("token_revoked", id))?;
+                AuditLog::new(&context.store).write(&serve::Entry::of("token_revoked", id))?;
                 revoked.push(ledger.get(id)?);
             }
             show(&revoked, terminal);
@@ -173,7 +173,7 @@ async fn create(args: &CreateArgs, common: &CommonArgs, context: &Context, termi
 
     let identity = Identity::open(&context.store).await?;
     AuditLog::new(&context.store)
-        .write(&join::Entry { message: Some(summary(&terms)), ..join::Entry::of("token_created", &terms.id) })?;
+        .write(&serve::Entry { message: Some(summary(&terms)), ..serve::Entry::of("token_created", &terms.id) })?;
     ledger.save(&terms)?;
     let token = identity.sign(&terms.id);
     let command = terms.command(&token, &identity.pin());
@@ -205,7 +205,7 @@ fn kept_settings(args: &CreateArgs, common: &CommonArgs) -> Result<Vec<String>> 
             ));
         }
         kept.push(if key == "agent.file" {
-            format!("{key}={}", crate::enrol::absolute(value.as_ref())?.display())
+            format!("{key}={}", crate::commands::absolute(value.as_ref())?.display())
         } else {
             assignment
         });

@@ -19,10 +19,10 @@ pub use self::{plugin::read_reply as read_plugin_reply, vagrant::output as vagra
 use crate::config::{Driver, Plan};
 use crate::error::{Code, Error, Result};
 use crate::event::Events;
-use crate::journal::Store;
 use crate::model::{Attempt, Destination, Instance};
 use crate::secret::Secrets;
 use crate::ssh::HostKey;
+use crate::state::Store;
 
 /// How to log in to a machine. The user's own `host` and `ssh` settings outrank it.
 #[derive(Debug, Clone, Default)]

@@ -18,9 +18,9 @@ use super::{Access, Draft, Provider, Vouch, process};
 use crate::config::PluginSettings;
 use crate::error::{Code, Error, Result};
 use crate::event::Events;
-use crate::journal::Store;
 use crate::model::{Attempt, Destination, Instance};
 use crate::ssh::HostKey;
+use crate::state::Store;
 
 const PROTOCOL: u64 = 1;
 

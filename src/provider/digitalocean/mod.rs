@@ -26,10 +26,10 @@ use super::{Access, Catalogue, Draft, Provider, Vouch};
 use crate::config::DigitalOceanSettings;
 use crate::error::{Code, Error, Result};
 use crate::event::Events;
-use crate::journal::Store;
 use crate::keygen;
 use crate::model::{Attempt, Destination, Instance};
 use crate::ssh::HostKey;
+use crate::state::Store;
 
 pub struct DigitalOcean {
     api: Arc<Api>,

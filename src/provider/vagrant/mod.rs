@@ -15,8 +15,8 @@ use crate::config::VagrantSettings;
 use crate::durable::{self, Lock};
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::Events;
-use crate::journal::Store;
 use crate::model::{Attempt, Instance};
+use crate::state::Store;
 
 /// Written beside Vagrant's files for a machine just before our `up`, so that an undo knows what that made.
 const ATTEMPT_FILE: &str = "provision-attempt";

@@ -1,0 +1,150 @@
+//! What `master sign` and `master rotate` share: one at a time, written down first, and taken back on failure.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::rollout::{self, Task};
+use crate::error::{Code, Error, Result};
+use crate::lifecycle::{Context, Errand, Goal, Report};
+use crate::master::{Control, Master};
+use crate::model::{MinionId, Outcome};
+use crate::state::{ChangeKind, MasterChange};
+
+pub(super) const START_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub struct Change<'a> {
+    pub context: &'a Arc<Context>,
+    /// Go on although some minions will be locked out.
+    pub force: bool,
+    pub at_once: usize,
+    /// Hears of each minion whose part has ended.
+    pub finished: &'a dyn Fn(Report),
+}
+
+/// Takes back a change that was cut short. `false` if there is none.
+pub async fn recover_master(change: &Change<'_>) -> Result<bool> {
+    let store = &change.context.store;
+    if store.master_change()?.is_none() || change.context.options.dry_run {
+        return Ok(store.master_change()?.is_some());
+    }
+    let _lock = change.until_cancelled(store.lock_master_change(&change.context.events)).await?;
+    change.go_back().await
+}
+
+impl Change<'_> {
+    /// Runs `forward`, which calls [`Self::will`] before it changes anything.
+    pub(super) async fn attempt(&self, forward: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
+        let Context { store, events, options, .. } = &**self.context;
+        self.context.only_master().await?;
+        let _lock = self.until_cancelled(store.lock_master_change(events)).await?;
+        if store.master_change()?.is_some() {
+            return Err(Error::new(Code::Busy, "an earlier change to the master was cut short")
+                .hint("run `provision recover` first"));
+        }
+        let error = match forward.await {
+            Err(error) if !options.dry_run => error,
+            result => return result,
+        };
+        match self.go_back().await {
+            Ok(false) => Err(error),
+            Ok(true) => Err(Error { message: format!("{error}; the change was taken back"), ..error }),
+            Err(worse) => {
+                Err(Error { message: format!("{error}; and taking the change back failed: {worse}"), ..worse })
+            }
+        }
+    }
+
+    pub(super) async fn until_cancelled<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let result = self.context.cancel.run_until_cancelled(work).await;
+        result.unwrap_or_else(|| Err(Error::new(Code::Interrupted, "interrupted")))
+    }
+
+    pub(super) fn will(&self, kind: ChangeKind) -> Result<()> {
+        self.context.store.set_master_change(Some(&MasterChange { master: self.context.masters.to_string(), kind }))
+    }
+
+    pub(super) async fn control(&self) -> Result<Control<'_>> {
+        let Context { settings, overrides, credentials, events, .. } = &**self.context;
+        let (location, restart) = (self.context.only_master().await?, settings.master_restart(overrides)?);
+        Ok(Control { location, restart, credentials, events })
+    }
+
+    /// The context in which to work with the master once it is back.
+    pub(super) async fn restart(&self, control: &Control<'_>, undoing: bool) -> Result<Arc<Context>> {
+        control.restart().await?;
+        let master = Master::await_start(&control.location, control.credentials, control.events, START_TIMEOUT).await?;
+        Ok(Arc::new(self.context.with_master(master, undoing)))
+    }
+
+    pub(super) async fn each(&self, context: &Arc<Context>, task: Task, ids: &[MinionId]) -> Result<Vec<Report>> {
+        let mut plans = Vec::new();
+        for id in ids {
+            if let Some(record) = context.store.record(id)? {
+                plans.push(context.plan_for(&record).await?);
+            }
+        }
+        let mut reports = Vec::new();
+        rollout::run(context, task, rollout::Rollout::of(plans, self.at_once), |report| reports.push(report)).await;
+        Ok(reports)
+    }
+
+    /// Shows the reports, and fails if any of them did.
+    pub(super) fn conclude(&self, reports: Vec<Report>, what: &str) -> Result<()> {
+        let failed: Vec<&Report> = reports.iter().filter(|report| report.error.is_some()).collect();
+        let names = Vec::from_iter(failed.iter().map(|report| report.id.as_str())).join(", ");
+        let code = failed.iter().find_map(|report| report.error.as_ref()).map(|error| error.code);
+        reports.into_iter().for_each(self.finished);
+        code.map_or(Ok(()), |code| {
+            Err(Error::new(code, format!("{names} {what}")).hint("mend that, then run this again"))
+        })
+    }
+
+    /// `locked_out` has a line for each minion, with the reason.
+    pub(super) fn allow_locking_out(&self, locked_out: Vec<String>) -> Result<()> {
+        if !locked_out.is_empty() && !self.force {
+            return Err(Error::new(Code::WouldLockOut, "this would lock out these minions:")
+                .hint("mend or remove them, or add --force to go on without them")
+                .log(locked_out));
+        }
+        locked_out.into_iter().for_each(|line| self.context.events.warn(format!("locking out {line}")));
+        Ok(())
+    }
+
+    async fn go_back(&self) -> Result<bool> {
+        let Context { store, events, .. } = &**self.context;
+        let Some(MasterChange { master, kind }) = store.master_change()? else { return Ok(false) };
+        self.context.check_master(Some(&master))?;
+        if kind == (ChangeKind::Sign { minions: Vec::new(), switched: false }) {
+            return store.set_master_change(None).map(|()| false);
+        }
+        events.note("taking back the change to the master");
+        let control = self.control().await?;
+        let mut reports = Vec::new();
+        match kind {
+            ChangeKind::Rotate { pki_dir } => {
+                control.restore_old_key(&pki_dir).await?;
+                self.restart(&control, true).await?;
+            }
+            ChangeKind::Sign { minions, switched } => {
+                let context = if switched {
+                    control.set_signing(false).await?;
+                    let context = self.restart(&control, true).await?;
+                    reports = self.each(&context, Task::Enrol(Goal::Trust), &minions).await?;
+                    context
+                } else {
+                    let master = Master::open(&control.location, control.credentials, events).await?;
+                    Arc::new(self.context.with_master(master, true))
+                };
+                // A staged key that stays does no harm.
+                self.each(&context, Task::Visit(Errand::UnstageSigningKey), &minions).await?;
+            }
+        }
+        // A machine that has died must not hold up all other work for ever.
+        store.set_master_change(None)?;
+        reports.retain(|report| report.error.is_some());
+        self.conclude(reports, "could not be checked, though the master is as it was").map_err(|error| {
+            error.hint("`provision status` shows who answers; `provision -p PROFILE NAME` mends one that does not")
+        })?;
+        Ok(true)
+    }
+}

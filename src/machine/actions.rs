@@ -1,0 +1,87 @@
+//! The user's own files and commands, on the machine.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
+
+use super::handle::{Machine, succeeded};
+use crate::error::{Code, Error, OrFail, Result};
+use crate::ssh::Call;
+
+/// Long enough for a first highstate.
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(3600);
+const MOST_FILES: usize = 10_000;
+
+/// One file of a `file_map`.
+pub struct FileCopy {
+    local: PathBuf,
+    name: String,
+    remote: String,
+}
+
+impl FileCopy {
+    /// Each file, and each in a folder. All must be there and readable.
+    pub fn list(file_map: &[(PathBuf, String)]) -> Result<Vec<Self>> {
+        let (mut waiting, mut files) = (Vec::from_iter(file_map.iter().rev().cloned()), Vec::new());
+        while let Some((local, remote)) = waiting.pop() {
+            let fail = |why: &str| {
+                Error::new(Code::Settings, format!("file_map: {} {why}", local.display())).hint("correct file_map")
+            };
+            let name = name_of(&local);
+            // The machine's undo list has a path on each line.
+            if [&name, &remote].iter().any(|text| text.contains(char::is_control) || text.trim() != *text) {
+                return Err(fail("has a control character or an outer space in its name or destination"));
+            } else if local.is_dir() {
+                let inside = crate::durable::list(&local)?.into_iter().rev();
+                waiting.extend(
+                    inside.map(|path| (path.clone(), format!("{}/{}", remote.trim_end_matches('/'), name_of(&path)))),
+                );
+            } else if local.is_file() && std::fs::File::open(&local).is_ok() {
+                files.push(Self { local: local.clone(), name, remote });
+            } else {
+                return Err(fail("is not a file that can be read"));
+            }
+            if files.len() + waiting.len() > MOST_FILES {
+                return Err(fail("makes it over the limit of 10,000 files"));
+            }
+        }
+        Ok(files)
+    }
+}
+
+fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+pub struct Ran {
+    /// `None` is success.
+    pub exit_status: Option<String>,
+    /// Its last lines.
+    pub output: Vec<String>,
+}
+
+impl Machine {
+    pub async fn copy_file(&mut self, copy: &FileCopy) -> Result<()> {
+        let reading = || format!("can't read {}", copy.local.display());
+        let file = tokio::fs::File::open(&copy.local).await.or_fail(Code::Settings, reading)?;
+        let metadata = file.metadata().await.or_fail(Code::Settings, reading)?;
+        let mode = format!("{:o}", metadata.permissions().mode() & 0o755);
+        let call = Call::new("receive_file", &[&metadata.len().to_string(), &mode, &copy.remote, &copy.name]);
+        self.upload(&format!("write {}", copy.remote), call, file.take(metadata.len()), drop).await.map(drop)
+    }
+
+    pub async fn run_line(&mut self, line: &str) -> Result<Ran> {
+        let reply = self.shell().await?.call_within(&Call::new("run_line", &[line]), COMMAND_TIMEOUT).await?;
+        let reply = succeeded("run a command", reply)?;
+        Ok(Ran {
+            exit_status: reply.get("exit_status").map(str::to_owned),
+            output: reply.all("output").map(str::to_owned).collect(),
+        })
+    }
+
+    pub async fn shut_down(&mut self) -> Result<()> {
+        self.call("shut the machine down", Call::new("shut_down", &[])).await.map(drop)
+    }
+}

@@ -1,0 +1,81 @@
+//! The shell text that a joining machine is sent. `bootstrap/join.sh` runs it, and reports back.
+
+use super::facts::Facts;
+use super::handle::LIBRARY;
+use super::orders::{self, Files};
+use crate::agent::{Agent, Payload};
+use crate::config::Requirement;
+use crate::ssh::{Call, quote};
+
+pub const SECOND_TRIAL: &str = "second_trial";
+
+/// It only defines functions until its last line, so a transfer that is cut short does nothing.
+pub fn script(url: &str, pin: &str) -> String {
+    let join = include_str!("../../bootstrap/join.sh");
+    format!("{}\n{join}\nURL={}\nPIN={}\njoin \"$@\"\n", *LIBRARY, quote(url), quote(pin))
+}
+
+fn then_ask(call: Call, step: &str) -> String {
+    call.then("next", &[step]).text().to_owned()
+}
+
+/// All that can fail before the token is spent.
+pub fn prepare(
+    facts: &Facts,
+    agent: Option<(&Agent, &Payload)>,
+    masters: &[(String, [u16; 2])],
+    extensions: &[Requirement],
+    bits: u16,
+) -> String {
+    let mut call = Call::default();
+    if let Some((agent, payload)) = agent {
+        let route = format!("agent/{}/{}", agent.sha256, payload.encoding.unpacker());
+        let [bytes, sum, unpacker, digest] = orders::receiving(agent, payload);
+        call = call.then("fetch_agent", &[&route, &bytes, &sum, &unpacker, &digest]).then("say", &["new_agent"]);
+    }
+    call = call.and(orders::trial(masters));
+    if !extensions.is_empty() {
+        call = call.and(orders::extend(extensions));
+    }
+    let call = call.then("mint_waiting_key", &[&bits.to_string()]);
+    format!("begin_run \"$RUN\" {}\n{}", quote(orders::probed_key(facts)), then_ask(call, "claim"))
+}
+
+/// The report keeps the first trial's lines too, so a mark parts the two.
+pub fn repeat_trial(masters: &[(String, [u16; 2])]) -> String {
+    then_ask(Call::new("say", &[SECOND_TRIAL]).and(orders::trial(masters)), "claim")
+}
+
+pub fn configure(files: &Files<'_>, facts: &Facts) -> String {
+    then_ask(orders::configure(files, facts, None), "start")
+}
+
+pub fn start() -> String {
+    orders::start(None).text().to_owned() + &await_proof(true)
+}
+
+/// A minion that has stopped is noted, since the service keeps nothing between two requests.
+pub fn await_proof(was_running: bool) -> String {
+    let call = Call::new("diagnose", &[]);
+    leave_nonce(if was_running { call } else { call.then("say", &["stopped"]) })
+}
+
+/// For a machine that has joined before.
+pub fn prove_again() -> String {
+    leave_nonce(Call::default())
+}
+
+fn leave_nonce(call: Call) -> String {
+    let (leaving, value) = orders::leave_nonce();
+    then_ask(call.and(leaving).then("say", &["nonce", &value]), "proof")
+}
+
+pub fn finish(news: &str) -> String {
+    format!("commit_run \"$RUN\"\n{}", Call::new("remove_nonce", &[]).then("say", &["joined", news]).text())
+}
+
+/// It needs none of our functions, so it also serves in place of the script.
+pub fn refusal(lines: &[String], exit_status: u8) -> String {
+    let words = Vec::from_iter(lines.iter().map(|line| quote(&line.replace(char::is_control, " "))));
+    format!("printf '%s\\n' {} >&2\nexit {exit_status}\n", words.join(" "))
+}

@@ -1,0 +1,158 @@
+//! Each thing that can be asked of a machine, in one round trip.
+
+use std::path::Path;
+
+use reqwest::Url;
+
+use super::facts::Facts;
+use super::handle::Machine;
+use super::orders::{self, Diagnosis, Files, NewKey};
+use crate::agent::{Agent, LARGEST_TARBALL, Payload, damaged, shown};
+use crate::error::{Code, Error, OrFail, Result};
+use crate::event::{Event, Events};
+use crate::keygen;
+use crate::model::{PublicPem, Version};
+use crate::ssh::Call;
+
+/// A secret that only this machine has, and where.
+pub struct Nonce {
+    pub path: String,
+    pub value: String,
+}
+
+/// What becomes of a run's changes to a machine. Each is safe to repeat.
+#[derive(Clone, Copy)]
+pub enum Settlement {
+    Commit,
+    Halt,
+    Undo,
+}
+
+impl Machine {
+    /// With `tidy`, first undoes any run that died here and that we have no journal of.
+    pub async fn probe(&mut self, tidy: bool) -> Result<Facts> {
+        let call = if tidy { Call::new("settle_abandoned_run", &[]) } else { Call::default() };
+        let reply = self.call("probe the machine", call.then("probe", &[])).await?;
+        if reply.get("unsettled") == Some("live") {
+            return Err(Error::new(Code::Busy, "another run of provision is changing this machine")
+                .hint("wait for it to end, then try again"));
+        }
+        Facts::read(reply, self.shell().await?.client_address.clone())
+    }
+
+    pub async fn begin(&mut self, run: &str, facts: &Facts) -> Result<()> {
+        self.call("begin", Call::new("begin_run", &[run, orders::probed_key(facts)])).await.map(drop)
+    }
+
+    pub async fn push(&mut self, agent: &Agent, file: &Path, payload: &Payload, events: &Events) -> Result<()> {
+        let file = tokio::fs::File::open(file).await.map_err(|_| damaged())?;
+        // The machine reads exactly this many bytes; any more would reach its shell.
+        if file.metadata().await.or_fail(Code::State, || "can't read the cached agent")?.len() != payload.bytes {
+            return Err(damaged());
+        }
+        let call = Call::new("receive_agent", &orders::receiving(agent, payload).each_ref().map(String::as_str));
+        let progress = |done| events.send(Event::Transfer { verb: "upload", done, total: payload.bytes });
+        self.upload("unpack the agent", call, tokio::io::AsyncReadExt::take(file, payload.bytes), progress)
+            .await
+            .map(drop)
+    }
+
+    /// Has the machine fetch `agent` from `url`, and check it.
+    pub async fn pull(&mut self, agent: &Agent, url: &Url) -> Result<()> {
+        let protocols = if url.scheme() == "https" { "=https" } else { "=http,https" };
+        // A URL is printable ASCII, in which curl's config escapes what JSON does.
+        let config = format!("url = {}\nproto = \"{protocols}\"\n", serde_json::Value::from(url.as_str()));
+        let (most, sha256) = (LARGEST_TARBALL.to_string(), agent.sha256.to_string());
+        self.call("pull the agent", Call::new("pull_agent", &[&config, &shown(url), &most, &sha256])).await.map(drop)
+    }
+
+    /// Returns the version that the agent reports.
+    pub async fn preflight(&mut self, masters: &[(String, [u16; 2])], events: &Events) -> Result<Option<Version>> {
+        orders::judge_trial(&self.call("try the agent", orders::trial(masters)).await?, masters, events)
+    }
+
+    /// Whether the machine has the private half of its public key.
+    pub async fn holds_its_key(&mut self) -> Result<bool> {
+        Ok(self.call("check the minion's key", Call::new("check_key", &[])).await?.has("key_pair"))
+    }
+
+    /// Returns the public half of any new key.
+    pub async fn configure(&mut self, files: &Files<'_>, facts: &Facts, events: &Events) -> Result<Option<PublicPem>> {
+        let reply = self.call("write the minion's files", orders::configure(files, facts, self.proxy.as_ref())).await?;
+        if let Some(backup) = reply.get("backup") {
+            events.note(format!("its old keys and config are kept on it, in {backup}"));
+        }
+        reply
+            .all("restarted")
+            .for_each(|service| events.note(format!("{service} runs from the same agent, and was restarted")));
+        orders::judge_configuration(&reply, events)?;
+        let public_half = |key: &NewKey| match key {
+            NewKey::Minted(key) => Ok(key.public.clone()),
+            NewKey::OnMachine { .. } | NewKey::Waiting => {
+                keygen::read_public(&reply.text("minted").unwrap_or_default()).ok_or_else(|| {
+                    Error::new(Code::Machine, "what the machine made is not an RSA key").hint("set keygen to \"local\"")
+                })
+            }
+        };
+        files.key.map(public_half).transpose()
+    }
+
+    /// `None` takes a staged key away again.
+    pub async fn stage_signing_key(&mut self, key: Option<&PublicPem>) -> Result<()> {
+        let call =
+            key.map_or(Call::new("unstage_signing_key", &[]), |key| Call::new("stage_signing_key", &[key.as_str()]));
+        self.call("stage the signing key", call).await.map(drop)
+    }
+
+    pub async fn start_minion(&mut self) -> Result<()> {
+        self.call("start the minion", orders::start(self.proxy.as_ref())).await.map(drop)
+    }
+
+    pub async fn diagnose(&mut self) -> Result<Diagnosis> {
+        self.call("read the minion's log", Call::new("diagnose", &[])).await.map(|reply| Diagnosis::from(&reply))
+    }
+
+    pub async fn leave_nonce(&mut self) -> Result<Nonce> {
+        self.has_nonce = true;
+        let (call, value) = orders::leave_nonce();
+        let reply = self.call("leave a nonce", call).await?;
+        Ok(Nonce { path: orders::nonce_path(&reply)?.to_owned(), value })
+    }
+
+    pub async fn remove_nonce(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.has_nonce) {
+            self.call("remove the nonce", Call::new("remove_nonce", &[])).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn settle(&mut self, run: &str, how: Settlement) -> Result<()> {
+        let (doing, function) = match how {
+            Settlement::Commit => ("remove what was replaced", "commit_run"),
+            Settlement::Halt => ("stop what was started", "halt_run"),
+            Settlement::Undo => ("restore the machine", "undo_run"),
+        };
+        self.call(doing, Call::new(function, &[run])).await.map(drop)
+    }
+
+    pub async fn install_agent(&mut self) -> Result<()> {
+        self.call("put the agent in place", Call::new("install_agent", &[])).await.map(drop)
+    }
+
+    pub async fn remove_minion(&mut self, run: &str, purge: bool, events: &Events) -> Result<()> {
+        let call = Call::new("remove_minion", if purge { &["purge"] } else { &[] });
+        self.remove("remove the minion", run, call, events).await
+    }
+
+    pub async fn remove_agent(&mut self, run: &str, events: &Events) -> Result<()> {
+        self.remove("remove the agent", run, Call::new("purge_agent", &[]), events).await
+    }
+
+    async fn remove(&mut self, doing: &str, run: &str, call: Call, events: &Events) -> Result<()> {
+        let reply = self.call(doing, Call::new("begin_removal", &[run]).and(call)).await?;
+        if let Some(why) = reply.get("kept") {
+            events.note(format!("Salt stays on the machine, since {why}"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,214 @@
+//! Decides on each request that has a good token, and revokes the joins that never prove themselves.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use tokio::sync::Semaphore;
+
+use super::identity::Identity;
+use super::ledger::Ledger;
+use super::log::{AuditLog, Entry};
+use super::token::{Scope, Terms, Use};
+use crate::config;
+use crate::error::{Class, Code, Error, Result};
+use crate::lifecycle::{self, Context, Progress, Request, Voucher};
+use crate::model::{MinionId, PublicPem, seconds_since_1970};
+use crate::ssh::Reply;
+
+/// How long the settings, and the master's keys and ports, are taken to stay as they were.
+const CONTEXT_LIFETIME: Duration = Duration::from_secs(30);
+const SHORTEST_LIFETIME: Duration = Duration::from_secs(3);
+/// The bridge does one thing at a time, and proofs must get their turn between the claims.
+const CLAIMS_AT_ONCE: usize = 4;
+/// Lets a machine that is still asking hear why it failed.
+const GRACE_SECONDS: u64 = 8;
+const SECONDS_AFTER_RESTART: u64 = 90;
+/// What a machine may be told in full. Any other error is about our side, and goes to the log alone.
+#[rustfmt::skip]
+const ITS_OWN_BUSINESS: [Code; 13] = [
+    Code::BadToken, Code::TokenExpired, Code::TokenRevoked, Code::TokenSpent, Code::Usage, Code::BadId, Code::IdTaken,
+    Code::IdOutsidePattern, Code::MachineTaken, Code::UnsupportedMachine, Code::MasterUnreachable, Code::NoAnswer, Code::Machine,
+];
+
+pub struct Desk {
+    pub base: Arc<Context>,
+    pub identity: Identity,
+    pub ledger: Ledger,
+    audit: AuditLog,
+    current: Mutex<Option<(Instant, Arc<Context>)>>,
+    claims: Semaphore,
+}
+
+struct Presented<'a> {
+    desk: &'a Desk,
+    entry: &'a Entry,
+    terms: &'a Terms,
+    host: String,
+}
+
+#[async_trait]
+impl Voucher for Presented<'_> {
+    fn id(&self) -> &str {
+        &self.terms.id
+    }
+
+    fn is_shared(&self) -> bool {
+        matches!(self.terms.scope, Scope::Pattern(_))
+    }
+
+    fn host(&self) -> &str {
+        &self.host
+    }
+
+    fn check_usable(&self) -> Result<()> {
+        self.desk.ledger.get(&self.terms.id)?.check_usable()
+    }
+
+    async fn spend(&self, id: &MinionId, key: &PublicPem, resuming: bool) -> Result<()> {
+        self.desk
+            .ledger
+            .spend(&self.terms.id, Use { id: id.clone(), fingerprint: key.fingerprint() }, resuming)
+            .await?;
+        // Before the key is accepted, so that nobody gets in unlogged.
+        self.desk.log(&Entry { decision: "admitted", fingerprint: Some(key.fingerprint()), ..self.entry.clone() })
+    }
+}
+
+pub fn is_its_own_business(error: &Error) -> bool {
+    // The minion's refusal of the master comes with its log.
+    ITS_OWN_BUSINESS.contains(&error.code) || (error.code == Code::MasterNotTrusted && !error.log.is_empty())
+}
+
+impl Desk {
+    pub async fn open(base: Arc<Context>) -> Result<Self> {
+        let (identity, ledger, audit) =
+            (Identity::open(&base.store).await?, Ledger::new(&base.store), AuditLog::new(&base.store));
+        Ok(Self { base, identity, ledger, audit, current: Mutex::default(), claims: Semaphore::new(CLAIMS_AT_ONCE) })
+    }
+
+    pub fn log(&self, entry: &Entry) -> Result<()> {
+        let events = entry.id.as_ref().map_or_else(|| self.base.events.clone(), |id| self.base.events.about(id));
+        let mut line = entry.decision.to_owned();
+        line.extend(entry.token.as_ref().map(|token| format!(", token {token}")));
+        line.extend(entry.from.map(|from| format!(", from {from}")));
+        line.extend(entry.message.as_ref().map(|message| format!(": {message}")));
+        if entry.decision == "failed" {
+            events.warn(line)
+        } else {
+            events.note(line)
+        }
+        self.audit.write(entry).inspect_err(|error| events.warn(&error.message))
+    }
+
+    /// Also says whether it was made just now. The bridge starts when it is first needed.
+    fn context(&self) -> Result<(Arc<Context>, bool)> {
+        self.drop_context_older_than(CONTEXT_LIFETIME);
+        let mut current = self.current.lock().expect("no holder panics");
+        if current.is_none() {
+            let context = Context { settings: Arc::new(self.base.settings.reloaded()?), ..self.base.renewed() };
+            *current = Some((Instant::now(), Arc::new(context)));
+        }
+        Ok(current
+            .as_ref()
+            .map(|(made, context)| (context.clone(), made.elapsed() < SHORTEST_LIFETIME))
+            .expect("just made"))
+    }
+
+    fn drop_context_older_than(&self, age: Duration) {
+        self.current.lock().expect("no holder panics").take_if(|(made, _)| made.elapsed() >= age);
+    }
+
+    /// The machine's next orders, or `None` if it must ask again. `entry` gains what becomes known of it.
+    pub async fn decide(
+        &self,
+        terms: &Terms,
+        request: Request,
+        said: &Reply,
+        entry: &mut Entry,
+    ) -> Result<Option<String>> {
+        let id = entry.id.insert(terms.id_for(said.get("name"), said.get("host_name"))?).clone();
+        if terms.spent.iter().all(|taken| taken.id != id) {
+            terms.check_usable()?;
+        }
+        let _turn = if request == Request::Claim { Some(self.claims.acquire().await) } else { None };
+        let (context, is_fresh) = self.context()?;
+        let advanced = async {
+            let overrides = context.overrides.clone().beneath(&terms.overrides()?);
+            let mut plan = context
+                .plan(context.settings.resolve(&config::Entry::new(id.clone(), Some(&terms.profile)), &overrides)?)
+                .await?;
+            plan.id = id;
+            let host = reqwest::Url::parse(&terms.url)
+                .ok()
+                .and_then(|url| Some(url.host_str()?.trim_matches(['[', ']']).to_owned()));
+            let voucher = Presented { desk: self, entry, terms, host: host.unwrap_or_default() };
+            lifecycle::advance(&context, &plan, &voucher, request, said, entry.from).await
+        };
+        match advanced.await {
+            Ok(Some(Progress { orders, decision: Some(decision), key })) => {
+                let fingerprint = key.filter(|_| request != Request::Offer).map(|key| key.fingerprint());
+                // The log's failure has been reported, and what is done can't be refused any more.
+                let _ = self.log(&Entry { decision, fingerprint, ..entry.clone() });
+                Ok(Some(orders))
+            }
+            Ok(progress) => Ok(progress.map(|progress| progress.orders)),
+            Err(error) if is_its_own_business(&error) => Err(error),
+            Err(error) => {
+                self.drop_context_older_than(SHORTEST_LIFETIME);
+                // New settings or a new bridge may mend it, and a master that is restarting will be back.
+                let may_pass = !is_fresh || [Code::MasterStopped, Code::Master].contains(&error.code);
+                Err(if may_pass && error.class() != Class::Temporary {
+                    Error { code: Code::Busy, ..error }
+                } else {
+                    error
+                })
+            }
+        }
+    }
+
+    /// The time for which we were away is not the machines' fault.
+    pub fn extend_deadlines(&self) -> Result<()> {
+        let store = &self.base.store;
+        for id in store.unsettled_ids()? {
+            if let Some(_lock) = store.try_lock(&id)?
+                && let Some(mut journal) = store.journal(&id)?.filter(|journal| journal.deadline.is_some())
+            {
+                journal.deadline = journal.deadline.max(Some(seconds_since_1970() + SECONDS_AFTER_RESTART));
+                store.save_journal(&journal)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn reap(&self) -> Result<()> {
+        self.drop_context_older_than(CONTEXT_LIFETIME);
+        let is_due = |token: &str, deadline: u64| {
+            deadline + GRACE_SECONDS <= seconds_since_1970() || self.ledger.get(token).is_ok_and(|terms| terms.revoked)
+        };
+        let mut outcome = Ok(());
+        for id in self.base.store.unsettled_ids()? {
+            let reaped = async {
+                let Some(record) = lifecycle::overdue_join(&self.base, &id, is_due)?.map(|journal| journal.record)
+                else {
+                    return Ok(());
+                };
+                if !lifecycle::reap(&self.context()?.0, &id, is_due).await? {
+                    return Ok(());
+                }
+                let fingerprint = record.minion.map(|minion| minion.public_key.fingerprint());
+                let message = Some("it did not prove itself".into());
+                self.log(&Entry {
+                    decision: "revoked",
+                    token: record.token,
+                    id: Some(id.clone()),
+                    fingerprint,
+                    message,
+                    ..Entry::default()
+                })
+            };
+            outcome = outcome.and(reaped.await.map_err(|error| Error { message: format!("{id}: {error}"), ..error }));
+        }
+        outcome.inspect_err(|_| self.drop_context_older_than(SHORTEST_LIFETIME))
+    }
+}

@@ -1,0 +1,110 @@
+//! The service's two keys: one signs tokens, and the other is the TLS key that a join line pins.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use ed25519_dalek::{Signature, Signer, SigningKey};
+use rcgen::{CertificateParams, KeyPair, PublicKeyData};
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
+use tokio_rustls::rustls::{ServerConfig, crypto};
+
+use crate::durable;
+use crate::error::{Code, Error, OrFail, Result};
+use crate::state::Store;
+
+const FORMAT: u32 = 1;
+/// Lets a secret scanner know a token, and versions it.
+const PREFIX: &str = "pvt1_";
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    signing_key: String,
+    tls_key: String,
+}
+
+pub struct Identity {
+    signing: SigningKey,
+    tls: KeyPair,
+}
+
+impl Identity {
+    /// Makes the keys on first use.
+    pub async fn open(store: &Store) -> Result<Self> {
+        let path = store.join_folder().join("keys.json");
+        let _lock = store.join_lock("keys").await?;
+        let Some(stored) = durable::read_json::<Stored>(&path, FORMAT)? else {
+            // Every build of curl can pin a P-256 key.
+            let tls = KeyPair::generate().or_fail(Code::State, || "can't make a TLS key")?;
+            let signing = SigningKey::generate(&mut rand::rng());
+            let stored =
+                Stored { signing_key: hex::encode(signing.as_bytes()), tls_key: hex::encode(tls.serialized_der()) };
+            return durable::write_json(&path, FORMAT, &stored).map(|()| Self { signing, tls });
+        };
+        Self::read(&stored).ok_or_else(|| {
+            Error::new(Code::State, format!("{} is damaged", path.display()))
+                .hint("restore it, or move it away and make new tokens")
+        })
+    }
+
+    fn read(stored: &Stored) -> Option<Self> {
+        let signing = SigningKey::from_bytes(&hex::decode(&stored.signing_key).ok()?.try_into().ok()?);
+        Some(Self { signing, tls: hex::decode(&stored.tls_key).ok()?.try_into().ok()? })
+    }
+
+    /// As `curl --pinnedpubkey` takes it.
+    pub fn pin(&self) -> String {
+        format!("sha256//{}", BASE64_STANDARD.encode(Sha256::digest(self.tls.subject_public_key_info())))
+    }
+
+    pub fn sign(&self, token_id: &str) -> SecretString {
+        let signed = format!("{PREFIX}{token_id}");
+        format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(self.signing.sign(signed.as_bytes()).to_bytes())).into()
+    }
+
+    /// The token's id, if we signed it. No file is read for one that we did not.
+    pub fn verify<'a>(&self, token: &'a str) -> Option<&'a str> {
+        let (signed, signature) = token.split_once('.')?;
+        let signature = Signature::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(signature).ok()?).ok()?;
+        self.signing.verify_strict(signed.as_bytes(), &signature).ok().and(signed.strip_prefix(PREFIX))
+    }
+
+    /// The certificate only carries the key, so a new one is made at each start.
+    pub(super) fn tls_config(&self) -> Result<ServerConfig> {
+        let failed = || "can't set up TLS";
+        let certificate = CertificateParams::default().self_signed(&self.tls).or_fail(Code::State, failed)?;
+        let key = PrivatePkcs8KeyDer::from(self.tls.serialize_der());
+        ServerConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()))
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| {
+                builder.with_no_client_auth().with_single_cert(vec![certificate.der().clone()], key.into())
+            })
+            .or_fail(Code::State, failed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use secrecy::ExposeSecret;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_the_very_token_of_the_very_keys_verifies() {
+        let (folder, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let open = async |folder: &tempfile::TempDir| Identity::open(&Store::new(folder.path())).await.unwrap();
+        let (first, again, other) = (open(&folder).await, open(&folder).await, open(&elsewhere).await);
+        let token = first.sign("0123456789abcdef");
+        let token = token.expose_secret();
+        assert_eq!((again.verify(token), again.pin()), (Some("0123456789abcdef"), first.pin()));
+        assert_eq!(other.verify(token), None);
+        for place in 0..token.len() {
+            let mut altered = token.as_bytes().to_owned();
+            altered[place] = if altered[place] == b'a' { b'b' } else { b'a' };
+            assert_eq!(first.verify(std::str::from_utf8(&altered).unwrap()), None);
+            assert_eq!(first.verify(&token[..place]), None);
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! The tokens on disk. Each change replaces one file under a lock, so a use is taken once, and for good.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+
+use super::token::{Terms, Use};
+use crate::durable;
+use crate::error::{Code, Error, Result};
+use crate::state::Store;
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Service {
+    listens: SocketAddr,
+}
+
+pub struct Ledger {
+    store: Store,
+    /// A queue for this process, since the lock on disk can only be polled.
+    turn: Mutex<()>,
+}
+
+impl Ledger {
+    pub fn new(store: &Store) -> Self {
+        Self { store: store.clone(), turn: Mutex::default() }
+    }
+
+    fn path(&self, id: &str) -> PathBuf {
+        self.store.join_folder().join("tokens").join(format!("{id}.json"))
+    }
+
+    pub fn get(&self, id: &str) -> Result<Terms> {
+        let is_id = id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let terms = if is_id { durable::read_json(&self.path(id), FORMAT)? } else { None };
+        terms.ok_or_else(|| Error::new(Code::BadToken, "there is no such token").hint("ask for a new token"))
+    }
+
+    /// The oldest first.
+    pub fn list(&self) -> Result<Vec<Terms>> {
+        let mut paths = durable::list(&self.store.join_folder().join("tokens"))?;
+        paths.retain(|path| path.extension().is_some_and(|end| end == "json"));
+        let mut all: Vec<Terms> =
+            paths.iter().filter_map(|path| durable::read_json(path, FORMAT).transpose()).collect::<Result<_>>()?;
+        all.sort_by_key(|terms| terms.created);
+        Ok(all)
+    }
+
+    pub fn save(&self, terms: &Terms) -> Result<()> {
+        durable::write_json(&self.path(&terms.id), FORMAT, terms)
+    }
+
+    async fn change(&self, id: &str, change: impl FnOnce(&mut Terms) -> Result<()>) -> Result<()> {
+        let (_turn, _lock) = (self.turn.lock().await, self.store.join_lock("tokens").await?);
+        let mut terms = self.get(id)?;
+        change(&mut terms)?;
+        self.save(&terms)
+    }
+
+    pub async fn revoke(&self, id: &str) -> Result<()> {
+        self.change(id, |terms| {
+            terms.revoked = true;
+            Ok(())
+        })
+        .await
+    }
+
+    /// A key that has had its use gets no other: its enrolment was revoked, or else it would be `resuming`.
+    pub(super) async fn spend(&self, id: &str, taken: Use, resuming: bool) -> Result<()> {
+        self.change(id, |terms| match terms.spent.contains(&taken) && !terms.revoked {
+            true if resuming => Ok(()),
+            true => Err(Error::new(Code::TokenSpent, "this key has used the token, and was revoked")
+                .hint("ask for a new token")),
+            false => terms.check_usable().map(|()| terms.spent.push(taken)),
+        })
+        .await
+    }
+
+    /// Where `serve` last listened.
+    pub fn service_address(&self) -> Result<Option<SocketAddr>> {
+        let service: Option<Service> = durable::read_json(&self.store.join_folder().join("service.json"), FORMAT)?;
+        Ok(service.map(|service| service.listens))
+    }
+
+    pub(super) fn set_service_address(&self, listens: SocketAddr) -> Result<()> {
+        durable::write_json(&self.store.join_folder().join("service.json"), FORMAT, &Service { listens })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::token::tests::FORMAT_1;
+    use super::*;
+
+    const ID: &str = "0123456789abcdef";
+
+    fn ledger() -> (tempfile::TempDir, Ledger) {
+        let folder = tempfile::tempdir().unwrap();
+        let ledger = Ledger::new(&Store::new(folder.path()));
+        durable::write(&ledger.path(ID), FORMAT_1.as_bytes()).unwrap();
+        (folder, ledger)
+    }
+
+    #[test]
+    fn format_1_opens_whole() {
+        let (_folder, ledger) = ledger();
+        ledger.save(&ledger.get(ID).unwrap()).unwrap();
+        let saved: serde_json::Value = serde_json::from_slice(&std::fs::read(ledger.path(ID)).unwrap()).unwrap();
+        assert_eq!(saved.to_string(), FORMAT_1);
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn services_that_share_a_folder_hand_out_the_last_use_once() {
+        let (folder, ledger) = ledger();
+        let taken = |number: u8| Use { id: "web-2".parse().unwrap(), fingerprint: number.to_string() };
+        let mut tries = tokio::task::JoinSet::new();
+        for number in 0..8 {
+            let own = Ledger::new(&Store::new(folder.path()));
+            tries.spawn(async move { own.spend(ID, taken(number), false).await.ok().map(|()| number) });
+        }
+        let [winner] = Vec::from_iter(tries.join_all().await.into_iter().flatten())[..] else {
+            panic!("not one winner")
+        };
+        assert!(ledger.spend(ID, taken(winner), true).await.is_ok());
+        assert!(ledger.spend(ID, taken(winner), false).await.is_err());
+        assert!(ledger.spend(ID, taken(9), true).await.is_err());
+        assert_eq!(ledger.get(ID).unwrap().spent.len(), 2);
+    }
+}
