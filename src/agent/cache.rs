@@ -10,12 +10,11 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use super::{archive, bytecode};
-use crate::durable::{self, Lock};
+use crate::durable::{self, Lock, Stored};
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::Events;
 use crate::model::{Arch, Sha256Digest, Version};
 
-const FORMAT: u32 = 1;
 const SCRATCH_PREFIX: &str = ".scratch-";
 const END_OF_TAR: [u8; 1024] = [0; 1024];
 
@@ -48,6 +47,8 @@ pub struct Payload {
     pub bytes: u64,
     pub sha256: Sha256Digest,
 }
+
+impl Stored for Agent {}
 
 impl Agent {
     /// A rebuild such as 3006.9-1 calls itself 3006.9, and is known only by where it came from.
@@ -131,7 +132,7 @@ impl Cache {
     }
 
     pub fn get(&self, sha256: &Sha256Digest) -> Result<Option<Agent>> {
-        durable::read_json(&self.home(sha256).join("agent.json"), FORMAT)
+        durable::load(&self.home(sha256).join("agent.json"))
     }
 
     fn digests(&self) -> Result<Vec<Sha256Digest>> {
@@ -194,7 +195,7 @@ impl Writer {
         let agent =
             Agent { version, arch, sha256, source, one_off, added: now(), installed_bytes, payloads: vec![payload] };
         acceptable(&agent)?;
-        durable::write_json(&staged.join("agent.json"), FORMAT, &agent)?;
+        durable::save(&staged.join("agent.json"), &agent)?;
         self.remove(&agent.sha256)?;
         std::fs::rename(staged, self.cache.home(&agent.sha256)).or_fail(Code::State, || self.cache.folder.display())?;
         Ok(agent)
@@ -229,7 +230,7 @@ impl Writer {
     }
 
     fn save(&self, agent: &Agent) -> Result<()> {
-        durable::write_json(&self.cache.home(&agent.sha256).join("agent.json"), FORMAT, agent)
+        durable::save(&self.cache.home(&agent.sha256).join("agent.json"), agent)
     }
 
     /// Removes all but those that `keep` wants, and any whose manifest can't be read.

@@ -15,7 +15,6 @@ use crate::durable;
 use crate::error::{Code, Error, OrFail, Result};
 use crate::state::Store;
 
-const FORMAT: u32 = 1;
 /// Lets a secret scanner know a token, and versions it.
 const PREFIX: &str = "pvt1_";
 
@@ -24,6 +23,8 @@ struct Stored {
     signing_key: String,
     tls_key: String,
 }
+
+impl durable::Stored for Stored {}
 
 pub struct Identity {
     signing: SigningKey,
@@ -35,13 +36,13 @@ impl Identity {
     pub async fn open(store: &Store) -> Result<Self> {
         let path = store.join_folder().join("keys.json");
         let _lock = store.join_lock("keys").await?;
-        let Some(stored) = durable::read_json::<Stored>(&path, FORMAT)? else {
+        let Some(stored) = durable::load::<Stored>(&path)? else {
             // Every build of curl can pin a P-256 key.
             let tls = KeyPair::generate().or_fail(Code::State, || "can't make a TLS key")?;
             let signing = SigningKey::generate(&mut rand::rng());
             let stored =
                 Stored { signing_key: hex::encode(signing.as_bytes()), tls_key: hex::encode(tls.serialized_der()) };
-            return durable::write_json(&path, FORMAT, &stored).map(|()| Self { signing, tls });
+            return durable::save(&path, &stored).map(|()| Self { signing, tls });
         };
         Self::read(&stored).ok_or_else(|| {
             Error::new(Code::State, format!("{} is damaged", path.display()))

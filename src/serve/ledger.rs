@@ -11,12 +11,13 @@ use crate::durable;
 use crate::error::{Code, Error, Result};
 use crate::state::Store;
 
-const FORMAT: u32 = 1;
-
 #[derive(Serialize, Deserialize)]
 struct Service {
     listens: SocketAddr,
 }
+
+impl durable::Stored for Service {}
+impl durable::Stored for Terms {}
 
 pub struct Ledger {
     store: Store,
@@ -35,7 +36,7 @@ impl Ledger {
 
     pub fn get(&self, id: &str) -> Result<Terms> {
         let is_id = id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let terms = if is_id { durable::read_json(&self.path(id), FORMAT)? } else { None };
+        let terms = if is_id { durable::load(&self.path(id))? } else { None };
         terms.ok_or_else(|| Error::new(Code::BadToken, "there is no such token").hint("ask for a new token"))
     }
 
@@ -44,13 +45,13 @@ impl Ledger {
         let mut paths = durable::list(&self.store.join_folder().join("tokens"))?;
         paths.retain(|path| path.extension().is_some_and(|end| end == "json"));
         let mut all: Vec<Terms> =
-            paths.iter().filter_map(|path| durable::read_json(path, FORMAT).transpose()).collect::<Result<_>>()?;
+            paths.iter().filter_map(|path| durable::load(path).transpose()).collect::<Result<_>>()?;
         all.sort_by_key(|terms| terms.created);
         Ok(all)
     }
 
     pub fn save(&self, terms: &Terms) -> Result<()> {
-        durable::write_json(&self.path(&terms.id), FORMAT, terms)
+        durable::save(&self.path(&terms.id), terms)
     }
 
     async fn change(&self, id: &str, change: impl FnOnce(&mut Terms) -> Result<()>) -> Result<()> {
@@ -81,12 +82,12 @@ impl Ledger {
 
     /// Where `serve` last listened.
     pub fn service_address(&self) -> Result<Option<SocketAddr>> {
-        let service: Option<Service> = durable::read_json(&self.store.join_folder().join("service.json"), FORMAT)?;
+        let service: Option<Service> = durable::load(&self.store.join_folder().join("service.json"))?;
         Ok(service.map(|service| service.listens))
     }
 
     pub(super) fn set_service_address(&self, listens: SocketAddr) -> Result<()> {
-        durable::write_json(&self.store.join_folder().join("service.json"), FORMAT, &Service { listens })
+        durable::save(&self.store.join_folder().join("service.json"), &Service { listens })
     }
 }
 
@@ -110,6 +111,15 @@ mod tests {
         ledger.save(&ledger.get(ID).unwrap()).unwrap();
         let saved: serde_json::Value = serde_json::from_slice(&std::fs::read(ledger.path(ID)).unwrap()).unwrap();
         assert_eq!(saved.to_string(), FORMAT_1);
+    }
+
+    #[test]
+    fn what_the_first_release_wrote_opens_whole() {
+        let ledger = Ledger::new(&Store::new(&crate::testing::fixture("state")));
+        let tokens = ledger.list().unwrap();
+        assert_eq!(tokens.len(), 2);
+        tokens.iter().for_each(|terms| crate::testing::assert_opens_whole::<Terms>(&ledger.path(&terms.id)));
+        assert_eq!(ledger.service_address().unwrap(), "10.77.0.1:4507".parse().ok());
     }
 
     #[tokio::test(flavor = "multi_thread")]

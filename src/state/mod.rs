@@ -12,10 +12,6 @@ use crate::error::Result;
 use crate::event::Events;
 use crate::model::{Attempt, Keys, MinionId, PublicPem, seconds_since_1970};
 
-const RECORD_FORMAT: u32 = 1;
-const JOURNAL_FORMAT: u32 = 1;
-const MASTER_CHANGE_FORMAT: u32 = 1;
-
 /// A change that a run is about to make, written down first so that it can be undone.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "snake_case")]
@@ -89,6 +85,10 @@ pub struct Journal {
     pub deadline: Option<u64>,
 }
 
+impl durable::Stored for Record {}
+impl durable::Stored for Journal {}
+impl durable::Stored for MasterChange {}
+
 impl Journal {
     pub fn is_joining(&self) -> bool {
         self.deadline.is_some_and(|deadline| deadline > seconds_since_1970())
@@ -140,7 +140,7 @@ impl Store {
     }
 
     pub fn record(&self, id: &MinionId) -> Result<Option<Record>> {
-        durable::read_json(&self.path("machines", id), RECORD_FORMAT)
+        durable::load(&self.path("machines", id))
     }
 
     pub fn records(&self) -> Result<Vec<Record>> {
@@ -148,7 +148,7 @@ impl Store {
     }
 
     pub fn save_record(&self, record: &Record) -> Result<()> {
-        durable::write_json(&self.path("machines", &record.id), RECORD_FORMAT, record)
+        durable::save(&self.path("machines", &record.id), record)
     }
 
     pub fn remove_record(&self, id: &MinionId) -> Result<()> {
@@ -156,7 +156,7 @@ impl Store {
     }
 
     pub fn journal(&self, id: &MinionId) -> Result<Option<Journal>> {
-        durable::read_json(&self.path("journal", id), JOURNAL_FORMAT)
+        durable::load(&self.path("journal", id))
     }
 
     pub fn unsettled_ids(&self) -> Result<Vec<MinionId>> {
@@ -164,7 +164,7 @@ impl Store {
     }
 
     pub fn save_journal(&self, journal: &Journal) -> Result<()> {
-        durable::write_json(&self.path("journal", &journal.record.id), JOURNAL_FORMAT, journal)
+        durable::save(&self.path("journal", &journal.record.id), journal)
     }
 
     pub fn remove_journal(&self, id: &MinionId) -> Result<()> {
@@ -177,12 +177,12 @@ impl Store {
     }
 
     pub fn master_change(&self) -> Result<Option<MasterChange>> {
-        durable::read_json(&self.folder.join("master-change.json"), MASTER_CHANGE_FORMAT)
+        durable::load(&self.folder.join("master-change.json"))
     }
 
     pub fn set_master_change(&self, change: Option<&MasterChange>) -> Result<()> {
         let path = self.folder.join("master-change.json");
-        change.map_or_else(|| durable::remove(&path), |change| durable::write_json(&path, MASTER_CHANGE_FORMAT, change))
+        change.map_or_else(|| durable::remove(&path), |change| durable::save(&path, change))
     }
 
     /// The host keys for a roster that we wrote.
@@ -231,6 +231,16 @@ mod tests {
         record["format"] = 1.into();
         let (_folder, store) = store_with("machines", &record.to_string());
         assert_eq!(store.record(&id).unwrap(), Some(journal.record));
+    }
+
+    /// These files were written by the first release, in runs on the lab.
+    #[test]
+    fn what_the_first_release_wrote_opens_whole() {
+        let store = Store::new(&crate::testing::fixture("state"));
+        let ids = |kind| store.ids(kind).unwrap();
+        assert_eq!((ids("machines").len(), ids("journal").len()), (4, 3));
+        ids("machines").iter().for_each(|id| crate::testing::assert_opens_whole::<Record>(&store.path("machines", id)));
+        ids("journal").iter().for_each(|id| crate::testing::assert_opens_whole::<Journal>(&store.path("journal", id)));
     }
 
     #[test]
