@@ -49,7 +49,7 @@ receive_agent() {
   wait
   read -r sum _ <"$staging/sum" || fail machine "can't write to ${AGENT%/*}" "check its free space"
   [ "$sum" = "$2" ] || fail bad_digest "the agent that arrived is not the one that was verified" \
-    "the cache may be damaged: run 'provision agent prune --all', then try again"
+    "the cache may be damaged: 'provision agent add' or 'agent fetch' mends it"
   [ -e "$staging/unpacked" ] || fail machine "can't unpack the agent in ${AGENT%/*}" "check its free space"
   echo "$4" >"$staging/salt/$AGENT_STAMP"
 }
@@ -127,10 +127,16 @@ install_agent() {
   done
 }
 
+# A command that is there already is a package's or the admin's.
 link_commands() {
   for command in "$@"; do
-    if [ -x "$AGENT/$command" ] && ! { [ -f "/usr/bin/$command" ] && [ ! -L "/usr/bin/$command" ] && packaged "/usr/bin/$command"; }; then
-      put_link "$(command_folder)/$command" "$AGENT/$command"
+    link=$(command_folder)/$command
+    if [ ! -x "$AGENT/$command" ] || [ "$(readlink -f "$link")" = "$(readlink -f "$AGENT/$command")" ]; then
+      continue
+    elif [ -e "$link" ]; then
+      say kept_command "$link"
+    else
+      put_link "$link" "$AGENT/$command"
     fi
   done
 }

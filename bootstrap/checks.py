@@ -98,7 +98,7 @@ def read_yaml(path: str) -> dict[str, Any]:
         return dict(salt.utils.yaml.safe_load(file) or {})
 
 
-def config(drop_in: str, pki: str, proxy: str) -> None:
+def config(drop_in: str, pki: str, proxy: str, applied_grains: str) -> None:
     """Name the options on which other files overrule ours, and hand our files to the minion's user."""
     import shutil
 
@@ -117,6 +117,9 @@ def config(drop_in: str, pki: str, proxy: str) -> None:
     for name in ours.keys() - required.keys():
         if used.get(name) != ours[name] and not isinstance(ours[name], (dict, list)):
             say("shadowed", name)
+    for name, value in read_yaml(applied_grains).items():
+        if (used.get("grains") or {}).get(name, value) != value:
+            say("shadowed", f"grains.{name}")
     for path in (drop_in, pki, *(f"{pki}/{name}" for name in os.listdir(pki))):
         shutil.chown(path, used["user"])
 
@@ -130,7 +133,15 @@ def grains(current: str, applied_before: str, wanted: str) -> None:
     print(salt.utils.yaml.safe_dump({**kept, **read_yaml(wanted)}, default_flow_style=False))
 
 
-COMMANDS: dict[str, Callable[..., None]] = {each.__name__: each for each in (trial, key, mint, config, grains)}
+def has_grains(current: str, applied: str) -> None:
+    """Fail unless each grain that we set still has its value."""
+    held = read_yaml(current)
+    sys.exit(any(name not in held or held[name] != value for name, value in read_yaml(applied).items()))
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    each.__name__: each for each in (trial, key, mint, config, grains, has_grains)
+}
 
 if __name__ == "__main__":
     COMMANDS[sys.argv[1]](*sys.argv[2:])

@@ -35,7 +35,6 @@ ask() {
 next() { say next "$1"; }
 
 introduce() {
-  settle_abandoned_run
   probe
   say run "$RUN"
   say name "$1"
@@ -80,7 +79,7 @@ give_up() {
   (halt_run "$RUN") >/dev/null 2>&1
   [ -z "$claimed" ] || ask abandon 20
   (set -e && remove_nonce && undo_run "$RUN") >"$WORK/latest" 2>&1
-  [ ! -s "$WORK/latest" ] || complain
+  complain
   exit "$1"
 }
 

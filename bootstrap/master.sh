@@ -6,9 +6,7 @@ MASTER_DROP_IN=$CONFIG/master.d/provision.conf
 probe_master() {
   say_file master_drop_in "$MASTER_DROP_IN"
   ! exists "$CONFIG/pki/master/master.pem" || say master_has_key
-  ! service_defined salt-master || say master_defined
-  ! service_enabled salt-master || say master_enabled
-  ! service_running salt-master || say master_running
+  probe_service salt-master master
   [ ! -x "$AGENT/salt-master" ] || say master_launcher
 }
 

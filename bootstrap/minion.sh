@@ -10,19 +10,18 @@ expect_minion_files() {
     "$PKI/minion_master.pub"
 }
 
-# Backs up the machine's old identity and clears it away, with the code and data of its old master.
+# Backs up the machine's old identity and clears it away, with the code and data of its old master. Grains stay.
 take_over() {
   backup=$CONFIG/backup-$(date -u +%Y%m%dT%H%M%SZ)-$$
   make_folder "$CONFIG"
   expect "$backup"
   mkdir -m 700 "$backup"
-  for path in "$MAIN_CONFIG" "$DROP_INS" "$ID_FILE" "$GRAINS" "$PKI"; do
-    ! exists "$path" || cp -Rp "$path" "$backup/$(echo "${path#"$CONFIG"/}" | tr / -)"
+  for path in "$MAIN_CONFIG" "$DROP_INS" "$ID_FILE" "$GRAINS" "$PKI" "$(service_file "$SERVICE")"; do
+    ! exists "$path" || cp -Rp "$path" "$backup/$(echo "${path#"$CONFIG"/}" | sed 's|^/||; s|/|-|g')"
   done
   say backup "$backup"
   foreign_config | while IFS= read -r file; do displace "$file"; done
-  for path in "$DROP_INS/_schedule.conf" "$GRAINS" "$APPLIED_GRAINS" "$MINION_CACHE" \
-    "$PKI/master_sign.pub" "$PKI/minion_master.pub"; do
+  for path in "$DROP_INS/_schedule.conf" "$MINION_CACHE" "$PKI/master_sign.pub" "$PKI/minion_master.pub"; do
     displace "$path"
   done
 }
@@ -83,7 +82,8 @@ put_grains() {
 # Other people's files can override ours, so Salt itself is asked what the minion will use.
 check_config() {
   if [ -n "$PROXY$(foreign_config)" ] || grep -q '^"*user"*:' "$DROP_IN"; then
-    check config "$DROP_IN" "$PKI" "$PROXY" || fail machine "Salt can't read the config in $CONFIG" "mend it, or use --takeover"
+    check config "$DROP_IN" "$PKI" "$PROXY" "$APPLIED_GRAINS" ||
+      fail machine "Salt can't read the config in $CONFIG" "mend it, or use --takeover"
   fi
 }
 

@@ -15,9 +15,9 @@ probe() {
   probe_destination config "$CONFIG"
   probe_salt
   probe_identity
-  probe_service
+  probe_service "$SERVICE" service
   probe_master
-  say unsettled "$(unsettled_run)"
+  probe_unsettled_run
 }
 
 libc_name() {
@@ -89,10 +89,19 @@ probe_identity() {
   say_file master_key "$PKI/minion_master.pub"
   say_file cached_id "$ID_FILE"
   say_file drop_in "$DROP_IN"
-  say_file applied_grains "$APPLIED_GRAINS"
+  probe_grains
   foreign_config | while IFS= read -r file; do
     say foreign_file "$file"
     sed -n 's/^id:[[:space:]]*//p' "$file" | say_lines foreign_id
     sed -n 's/^master:[[:space:]]*//p' "$file" | say_lines foreign_master
   done
+}
+
+# Python is needed only if somebody has changed the file.
+probe_grains() {
+  [ -f "$APPLIED_GRAINS" ] || return 0
+  applied=$(sha256sum <"$APPLIED_GRAINS")
+  say applied_grains "${applied%% *}"
+  [ "$(sha256sum 2>/dev/null <"$GRAINS")" = "$applied" ] ||
+    check has_grains "$GRAINS" "$APPLIED_GRAINS" 2>/dev/null || say grains_differ
 }

@@ -56,10 +56,30 @@ service_running() {
   esac
 }
 
+service_masked() {
+  [ "$(init_system)" = systemd ] && case $(systemctl is-enabled "$1" 2>/dev/null) in masked*) ;; *) false ;; esac
+}
+
+# Whether the service starts what is in $AGENT, going by its running process or by its text.
+service_runs_agent() {
+  if pid=$(daemon_pid "$1"); then
+    case $(readlink "/proc/$pid/exe") in "$(readlink -f "$AGENT")"/*) return 0 ;; esac
+  fi
+  link=/usr/bin/${1%@*}
+  # link_commands makes the link if nothing is there.
+  [ ! -e "$link" ] || [ "$(readlink "$link")" = "$AGENT/${1%@*}" ] || link=$AGENT/
+  if [ "$(init_system)" = systemd ]; then systemctl cat "$1"; else cat "/etc/init.d/$1"; fi 2>/dev/null |
+    grep -v '^[[:space:]]*#' | grep -qF -e "$AGENT/" -e "$link"
+}
+
+# probe_service NAME KEY
 probe_service() {
-  ! service_defined "$SERVICE" || say service_defined
-  ! service_enabled "$SERVICE" || say service_enabled
-  ! service_running "$SERVICE" || say service_running
+  ! service_running "$1" || say "$2_running"
+  if service_enabled "$1"; then say "$2_enabled"; elif service_masked "$1"; then say "$2_masked"; fi
+  service_defined "$1" || return 0
+  say "$2_defined"
+  grep -qsxF "$OUR_MARK" "$(service_file "$1")" || say "$2_foreign"
+  ! service_runs_agent "$1" || say "$2_runs_agent"
 }
 
 running_minions() {

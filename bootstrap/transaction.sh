@@ -21,11 +21,16 @@ owner_lives() {
   [ "$boot" = "$owner_boot" ] && read_process "$owner_pid" && [ "$started" = "$owner_started" ]
 }
 
-unsettled_run() {
+probe_unsettled_run() {
   [ -d "$RUN_FOLDER" ] || return 0
   [ -f "$RUN_FOLDER/owner" ] || sleep 1
-  if owner_lives; then echo live; else echo dead; fi
+  if owner_lives; then say unsettled live; else say unsettled dead; fi
+  say unsettled_run "$owner_run"
+  [ ! -e "$RUN_FOLDER/committed" ] || return 0
+  started_services | while read -r service; do ! service_running "$service" </dev/null || say unsettled_serves; done
 }
+
+started_services() { [ ! -f "$RUN_FOLDER/undo" ] || sed -n 's/^started //p' "$RUN_FOLDER/undo"; }
 
 fail_busy() { fail busy "another run of provision is changing this machine" "wait for it to end, then try again"; }
 
@@ -168,19 +173,27 @@ roll_forward() {
   rm -rf "$RUN_FOLDER"
 }
 
-commit_run() { if resume_run "$1"; then touch "$RUN_FOLDER/undo" && roll_forward; fi; }
+commit_run() {
+  resume_run "$1" || return 0
+  touch "$RUN_FOLDER/undo"
+  roll_forward
+  say resumed
+}
 
-undo_run() { if resume_run "$1"; then roll_back; fi; }
+# A commit that has begun has removed some of what an undo would need.
+undo_run() {
+  resume_run "$1" || return 0
+  if [ -e "$RUN_FOLDER/committed" ]; then
+    commit_run "$1"
+  else
+    roll_back
+    say resumed
+  fi
+}
 
 # Stops what RUN started, so that it can't present its key again once the master has dropped it.
 halt_run() {
-  resume_run "$1" && [ -f "$RUN_FOLDER/undo" ] || return 0
-  sed -n 's/^started //p' "$RUN_FOLDER/undo" | while read -r service; do kill_service "$service" </dev/null; done
-}
-
-# Settles a run whose shell has died, and of which we have no journal.
-settle_abandoned_run() {
-  [ "$(unsettled_run)" = dead ] || return 0
-  own_run abandoned
-  if [ -e "$RUN_FOLDER/committed" ]; then commit_run abandoned; else roll_back; fi
+  resume_run "$1" || return 0
+  started_services | while read -r service; do kill_service "$service" </dev/null; done
+  say resumed
 }

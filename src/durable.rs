@@ -46,6 +46,7 @@ fn parent(path: &Path) -> &Path {
 
 /// Replaces `path` in one step, with mode 0600.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    crate::fault::step("write a file")?;
     make_folder(parent(path))?;
     let replace = || {
         let mut staged = tempfile::NamedTempFile::new_in(parent(path))?;
@@ -90,6 +91,7 @@ pub fn damaged(path: &Path, why: impl std::fmt::Display) -> Error {
 }
 
 pub fn remove(path: &Path) -> Result<()> {
+    crate::fault::step("remove a file")?;
     match std::fs::remove_file(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         removed => at(path, "remove", removed),

@@ -76,6 +76,7 @@ codes! {
     Busy "busy" Temporary,
     DownloadUnavailable "download_unavailable" Temporary,
     ProviderUnavailable "provider_unavailable" Temporary,
+    MasterStopped "master_stopped" Temporary,
     Interrupted "interrupted" Interrupted,
     Ssh "ssh" Failed,
     LoginFailed "login_failed" Failed,
@@ -85,7 +86,6 @@ codes! {
     Agent "agent" Failed,
     AgentWontRun "agent_wont_run" Failed,
     NoMaster "no_master" Failed,
-    MasterStopped "master_stopped" Failed,
     MasterPrivilege "master_privilege" Failed,
     MasterUnreachable "master_unreachable" Failed,
     Master "master" Failed,
@@ -98,6 +98,7 @@ codes! {
     Ambiguous "ambiguous" Refused,
     CommandFailed "command_failed" Failed,
     Skipped "skipped" Failed,
+    Internal "internal" Failed,
 }
 
 impl Serialize for Code {
@@ -130,6 +131,22 @@ impl Error {
     pub fn log(mut self, lines: impl IntoIterator<Item = String>) -> Self {
         self.log = lines.into_iter().collect();
         self
+    }
+
+    /// Puts `what` before the message.
+    pub fn about(mut self, what: impl Display) -> Self {
+        self.message = format!("{what}: {}", self.message);
+        self
+    }
+
+    pub fn interrupted() -> Self {
+        Self::new(Code::Interrupted, "interrupted")
+    }
+
+    /// The panic has printed its own message, which is not known to be free of secrets.
+    pub fn panicked() -> Self {
+        Self::new(Code::Internal, "provision has met a bug of its own")
+            .hint("run `provision recover`, and report the message of the panic")
     }
 
     pub fn during(mut self, stage: Stage) -> Self {

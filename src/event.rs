@@ -35,15 +35,17 @@ pub struct Events {
     observer: Arc<dyn Observer>,
     machine: Option<MinionId>,
     said: Arc<Mutex<HashSet<String>>>,
+    /// Those about `machine`, which also go into its report.
+    warnings: Arc<Mutex<Vec<String>>>,
 }
 
 impl Events {
     pub fn new(observer: Arc<dyn Observer>) -> Self {
-        Self { observer, machine: None, said: Arc::default() }
+        Self { observer, machine: None, said: Arc::default(), warnings: Arc::default() }
     }
 
     pub fn about(&self, machine: &MinionId) -> Self {
-        Self { machine: Some(machine.clone()), ..self.clone() }
+        Self { machine: Some(machine.clone()), warnings: Arc::default(), ..self.clone() }
     }
 
     pub fn send(&self, event: Event) {
@@ -51,7 +53,13 @@ impl Events {
     }
 
     pub fn warn(&self, text: impl Into<String>) {
-        self.send(Event::Warning(text.into()));
+        let text = text.into();
+        self.warnings.lock().expect("no holder panics").extend(self.machine.as_ref().map(|_| text.clone()));
+        self.send(Event::Warning(text));
+    }
+
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.warnings.lock().expect("no holder panics"))
     }
 
     pub fn note(&self, text: impl Into<String>) {

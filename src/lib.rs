@@ -22,6 +22,7 @@ mod config;
 mod durable;
 mod error;
 mod event;
+mod fault;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub mod fuzz;

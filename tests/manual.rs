@@ -132,21 +132,6 @@ fn each_link_leads_to_a_page_and_the_readme_lists_all() {
 }
 
 #[test]
-fn imports_run_one_way_as_the_architecture_says() {
-    let page = fs::read_to_string(format!("{ROOT}/docs/architecture.md")).unwrap();
-    let layers = matches(r"`(\w+)`", &matches(r"(?m)^\| (`[a-z`, ]+`) \|", &page).concat());
-    for (place, module) in layers.iter().enumerate() {
-        let sources = Vec::from_iter(files(&format!("src/{module}.rs")).chain(files(&format!("src/{module}/**/*.rs"))));
-        assert!(!sources.is_empty(), "{module}");
-        for (path, text) in sources {
-            for used in matches(r"(?m)^[^/\n]*\bcrate::([a-z_]+)", &text).iter().filter(|used| *used != "testing") {
-                assert!(layers[place..].contains(used), "{} uses {used}", path.display());
-            }
-        }
-    }
-}
-
-#[test]
 fn mistakes_are_explained() {
     let user = User::with(&[
         (

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use super::{archive, bytecode};
 use crate::durable::{self, Lock, Stored};
 use crate::error::{Code, Error, OrFail, Result};
-use crate::event::Events;
+use crate::event::{Event, Events};
 use crate::model::{Arch, Sha256Digest, Version};
 
 const SCRATCH_PREFIX: &str = ".scratch-";
@@ -93,7 +93,8 @@ impl Encoding {
 }
 
 pub fn damaged() -> Error {
-    Error::new(Code::BadDigest, "the cached agent is damaged").hint("run `provision agent prune --all`, then try again")
+    Error::new(Code::BadDigest, "the cached agent is damaged")
+        .hint("`provision agent add FILE` or `provision agent fetch` mends it")
 }
 
 pub fn digest_of(path: &Path) -> io::Result<Sha256Digest> {
@@ -140,9 +141,10 @@ impl Cache {
     }
 
     /// By version and architecture; among equals, the preferred one last.
-    pub fn list(&self) -> Result<Vec<Agent>> {
-        let mut agents: Vec<Agent> =
-            self.digests()?.iter().filter_map(|digest| self.get(digest).transpose()).collect::<Result<_>>()?;
+    pub fn list(&self, events: &Events) -> Result<Vec<Agent>> {
+        let passed_over = |error: &Error| events.once(Event::Warning, format!("an agent is passed over: {error}"));
+        let mut agents =
+            Vec::from_iter(self.digests()?.iter().filter_map(|it| self.get(it).inspect_err(passed_over).ok()?));
         agents.sort_by_key(|agent| (agent.version.clone(), agent.arch, !agent.one_off, agent.added.clone()));
         Ok(agents)
     }
@@ -174,7 +176,7 @@ impl Writer {
         one_off: bool,
         acceptable: impl FnOnce(&Agent) -> Result<()>,
     ) -> Result<Agent> {
-        if let Some(mut agent) = self.cache.get(&sha256)? {
+        if let Ok(Some(mut agent)) = self.cache.get(&sha256) {
             acceptable(&agent)?;
             if !one_off {
                 (agent.one_off, agent.added) = (false, now());
@@ -227,6 +229,19 @@ impl Writer {
             .or_fail(Code::State, || format!("can't compress {}", tar.display()))?;
         agent.payloads.push(payload);
         self.save(&agent).map(|()| agent)
+    }
+
+    /// Drops each copy that is not as it was made, and the whole agent if that is its tar. `false` if none is.
+    pub fn discard_damaged(&self, mut agent: Agent) -> Result<bool> {
+        let (sound, damaged): (Vec<_>, Vec<_>) = agent.payloads.iter().cloned().partition(|payload| {
+            digest_of(&self.cache.path(&agent, payload.encoding)).is_ok_and(|digest| digest == payload.sha256)
+        });
+        agent.payloads = sound;
+        match agent.payload(Encoding::Plain) {
+            None => self.remove(&agent.sha256).map(|()| true),
+            Some(_) if damaged.is_empty() => Ok(false),
+            Some(_) => self.save(&agent).map(|()| true),
+        }
     }
 
     fn save(&self, agent: &Agent) -> Result<()> {

@@ -42,8 +42,19 @@ impl Agents {
         Self { cache: self.cache.clone(), settled: Mutex::default() }
     }
 
-    pub fn list(&self) -> Result<Vec<Agent>> {
-        self.cache.list()
+    pub fn list(&self, events: &Events) -> Result<Vec<Agent>> {
+        self.cache.list(events)
+    }
+
+    /// What `obtain` gives, with each of its files checked. If the cache had it damaged, it is obtained anew.
+    pub async fn sound(&self, obtain: impl AsyncFn(&Self) -> Result<Agent>, events: &Events) -> Result<Agent> {
+        let (agent, writer) = (obtain(self).await?, self.cache.writer(events).await?);
+        let checked = agent.clone();
+        if blocking(move || writer.discard_damaged(checked)).await? {
+            events.note(format!("the cached Salt {} was damaged, and is made anew", agent.version));
+            return obtain(&self.renewed()).await;
+        }
+        Ok(agent)
     }
 
     async fn once(&self, key: String, obtain: impl Future<Output = Result<Agent>>) -> Result<Agent> {
@@ -69,7 +80,7 @@ impl Agents {
                     && agent.arch == arch
                     && check_pin(&settings.sha256, &agent.sha256).is_ok()
             };
-            Ok::<_, Error>(self.cache.list()?.into_iter().rfind(wanted))
+            Ok::<_, Error>(self.cache.list(events)?.into_iter().rfind(wanted))
         };
         if let Some(agent) = cached()? {
             return Ok(agent);

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use super::provider::Adapter;
 use super::{Error, Provider};
 use crate::commands::Opening;
+use crate::commands::remove::previewed;
 use crate::config::{Entry, Remarks, Role, typed_id};
 use crate::error::{self as inner, Code};
 use crate::event::{Event, Observer};
-use crate::lifecycle::{self, Context, Goal, Report};
+use crate::lifecycle::{self, Context, Goal, Report, Task};
 use crate::model::{MinionId, Outcome};
 
 /// Enrols and removes machines, with the same settings, records and cache as the `provision` command.
@@ -123,7 +124,7 @@ impl Provisioner {
                 return Err(inner::Error::new(Code::Settings, format!("profile `{profile}` makes no minion"))
                     .hint("use the command for make_master, agent_only or deploy = false"));
             }
-            let report = lifecycle::enrol(&context, &plan, Goal::Enrol).await;
+            let report = lifecycle::run(&context, &plan, &Task::Enrol(Goal::Enrol)).await;
             context.mention_pending_rotation().await;
             Ok(report)
         };
@@ -139,7 +140,8 @@ impl Provisioner {
     pub async fn remove(&self, id: &str) -> Result<(), Error> {
         let work = async {
             let (context, entry) = self.open(id, None)?;
-            let report = lifecycle::remove(&context, &context.plan_removal(&entry).await?).await;
+            let (plan, task) = previewed(&context, context.plan_removal(&entry).await?).await?;
+            let report = lifecycle::run(&context, &plan, &task).await;
             context.mention_pending_rotation().await;
             Ok(report)
         };

@@ -28,15 +28,26 @@ pub async fn run(command: &AgentCommand, context: &Context, terminal: &Terminal)
             };
             let mut fetched = Vec::new();
             for arch in if arch.is_empty() { vec![own_arch()?] } else { arch.clone() } {
-                fetched.push(agents.release(&settings, &version, arch, events).await?);
+                fetched.push(
+                    agents
+                        .sound(async |agents| agents.release(&settings, &version, arch, events).await, events)
+                        .await?,
+                );
             }
             (fetched, "")
         }
         AgentCommand::Add { path } => {
             let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
-            (vec![agents.local(&path, &settings.sha256, false, events).await?], "")
+            (
+                vec![
+                    agents
+                        .sound(async |agents| agents.local(&path, &settings.sha256, false, events).await, events)
+                        .await?,
+                ],
+                "",
+            )
         }
-        AgentCommand::List => (agents.list()?, "the cache has no agents"),
+        AgentCommand::List => (agents.list(events)?, "the cache has no agents"),
         AgentCommand::Prune { all } => (prune(context, *all).await?, "there is nothing to remove"),
     };
     terminal.end_progress(None);
@@ -58,8 +69,9 @@ fn own_arch() -> Result<Arch> {
 async fn prune(context: &Context, all: bool) -> Result<Vec<Agent>> {
     let (mut in_use, mut cached): (Vec<Version>, Vec<Agent>) = Default::default();
     if !all {
-        in_use.extend(context.store.records()?.into_iter().filter_map(|record| record.minion?.agent_version));
-        cached = context.agents.list()?;
+        let records = context.store.records()?.passing_over(&context.events);
+        in_use.extend(records.into_iter().filter_map(|record| record.minion?.agent_version));
+        cached = context.agents.list(&context.events)?;
     }
     let is_newest = |agent: &Agent| {
         cached.iter().rfind(|other| other.arch == agent.arch).is_some_and(|newest| newest.sha256 == agent.sha256)

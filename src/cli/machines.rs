@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use clap::CommandFactory;
 
-use super::Ending;
 use super::args::{Cli, CommonArgs, Named};
-use super::rollout::{self, check_distinct};
+use super::rollout;
 use super::setup::{self, options, usage};
+use super::summary::Ending;
 use super::terminal::Terminal;
-use crate::commands::{Rollout, Task};
-use crate::config::{Entry, Plan, Remarks, Role};
+use crate::commands::rollout::{Job, Rollout, check_distinct};
+use crate::commands::{enrol, recover, remove};
+use crate::config::{Entry, Role};
 use crate::error::{Code, Error, Result, nearest};
-use crate::lifecycle::{Context, Goal, Options, describe_removal};
+use crate::lifecycle::{Context, Goal, Options};
 
 pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
     check_usage(cli)?;
@@ -28,57 +29,32 @@ pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Endi
     let context = setup::context(&cli.common, &cli.machine, options, terminal)?;
 
     let entries = cli.selection.entries(&context)?;
-    let (task, rollout) = match cli.destroy {
-        true => (Task::Remove, removal(&context, cli, &entries).await?),
-        false => (Task::Enrol(Goal::Enrol), enrolment(&context, cli, &entries).await?),
-    };
-    Ok(rollout::run(&context, task, rollout, terminal).await)
+    let rollout =
+        if cli.destroy { removal(&context, cli, &entries).await? } else { enrolment(&context, cli, &entries).await? };
+    Ok(rollout::run(&context, rollout, &cli.run, terminal).await)
 }
 
 async fn removal(context: &Context, cli: &Cli, entries: &[Entry]) -> Result<Rollout> {
-    let mut plans = Vec::new();
-    for entry in entries {
-        plans.push(context.plan_removal(entry).await?);
-    }
+    let rollout = remove::removal(context, entries).await?;
     if cli.machine.host.is_some() || cli.instance.is_some() {
-        check_distinct(&plans, context)?;
+        check_distinct(&rollout.jobs, context)?;
     }
     if !cli.run.dry_run {
-        confirm_removal(context, &plans, cli.run.yes).await?;
+        confirm_removal(context, remove::listing(&rollout), cli.run.yes).await?;
     }
-    let reversed = rollout::requirements(entries, &plans).into_iter().map(|(machine, required)| (required, machine));
-    Ok(Rollout { requirements: reversed.collect(), ..rollout::of(plans, &cli.run) })
+    Ok(rollout)
 }
 
 async fn enrolment(context: &Context, cli: &Cli, entries: &[Entry]) -> Result<Rollout> {
-    let (plans, remarks) = plan_enrolments(context, entries).await?;
-    check_distinct(&plans, context)?;
-    remarks.tell(&context.events);
-    // One machine's run does this first of all, and reports it under its id.
-    for plan in plans.iter().filter(|_| plans.len() > 1) {
-        let checked = context.check_secrets(plan).await.err().filter(|error| error.code == Code::Secret);
-        checked.map_or(Ok(()), |error| Err(Error { message: format!("{}: {error}", plan.id), ..error }))?;
-    }
-    if let Some(master) = plans.iter().find(|plan| plan.role == Role::Master)
-        && plans.iter().any(|plan| plan.role == Role::Minion)
-        && cli.common.master.is_empty()
-    {
+    let rollout = enrol::enrolment(context, entries, None).await?;
+    let first = |role| rollout.jobs.iter().filter_map(Job::plan).find(|plan| plan.role == role);
+    if let (Some(master), Some(_), []) = (first(Role::Master), first(Role::Minion), &cli.common.master[..]) {
         return Err(usage(
             format!("{} is to be a master, so it is not clear whose minions the others are", master.id),
             format!("add --master ssh://{}, or name the master and the others in separate runs", master.id),
         ));
     }
-    Ok(Rollout { requirements: rollout::requirements(entries, &plans), ..rollout::of(plans, &cli.run) })
-}
-
-async fn plan_enrolments(context: &Context, entries: &[Entry]) -> Result<(Vec<Plan>, Remarks)> {
-    let (mut plans, mut remarks) = (Vec::new(), Remarks::default());
-    for entry in entries {
-        let resolved = context.settings.resolve(entry, &context.overrides)?;
-        remarks.add(&resolved.remarks);
-        plans.push(context.plan(resolved).await?);
-    }
-    Ok((plans, remarks))
+    Ok(rollout)
 }
 
 fn check_usage(cli: &Cli) -> Result<()> {
@@ -104,14 +80,9 @@ fn check_usage(cli: &Cli) -> Result<()> {
     })
 }
 
-async fn confirm_removal(context: &Context, plans: &[Plan], yes: bool) -> Result<()> {
-    let mut lines = Vec::new();
-    for plan in plans {
-        let steps = describe_removal(context, plan).await?;
-        lines.push(format!("{}: {}", plan.id, steps.join(", and ")));
-    }
+async fn confirm_removal(context: &Context, lines: Vec<String>, yes: bool) -> Result<()> {
     match context.credentials.prompter() {
-        _ if yes => lines.into_iter().for_each(|line| context.events.note(line)),
+        _ if yes || lines.is_empty() => lines.into_iter().for_each(|line| context.events.note(line)),
         Some(prompter) if prompter.confirm(&format!("{}\nGo on?", lines.join("\n"))).await => {}
         Some(_) => {
             return Err(Error::new(
@@ -127,20 +98,11 @@ async fn confirm_removal(context: &Context, plans: &[Plan], yes: bool) -> Result
 /// `rekey` and `upgrade`.
 pub async fn change(goal: Goal, named: &Named, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<Ending> {
     let context = setup::context(common, &named.machine, options(&named.run), terminal)?;
-    let mut plans = Vec::new();
-    for id in setup::ids(&named.names)? {
-        let record = context.store.record(&id)?.filter(|record| record.minion.is_some()).ok_or_else(|| {
-            usage(
-                format!("there is no record of a minion {id}"),
-                format!("`provision -p saltify {id}` enrols or adopts it"),
-            )
-        })?;
-        plans.push(context.plan_for(&record).await?);
+    let rollout = enrol::change(&context, &setup::ids(&named.names)?, goal).await?;
+    if rollout.jobs.is_empty() || named.machine.host.is_some() {
+        check_distinct(&rollout.jobs, &context)?;
     }
-    if plans.is_empty() || named.machine.host.is_some() {
-        check_distinct(&plans, &context)?;
-    }
-    Ok(rollout::run(&context, Task::Enrol(goal), rollout::of(plans, &named.run), terminal).await)
+    Ok(rollout::run(&context, rollout, &named.run, terminal).await)
 }
 
 pub async fn install_master(
@@ -151,29 +113,20 @@ pub async fn install_master(
 ) -> Result<Ending> {
     let context = setup::context(common, &named.machine, options(&named.run), terminal)?;
     let entries = Vec::from_iter(setup::ids(&named.names)?.into_iter().map(|id| Entry::new(id, Some(profile))));
-    let (mut plans, remarks) = plan_enrolments(&context, &entries).await?;
-    plans.iter_mut().for_each(|plan| plan.role = Role::Master);
-    remarks.tell(&context.events);
-    check_distinct(&plans, &context)?;
-    Ok(rollout::run(&context, Task::Enrol(Goal::Enrol), rollout::of(plans, &named.run), terminal).await)
+    let rollout = enrol::enrolment(&context, &entries, Some(Role::Master)).await?;
+    Ok(rollout::run(&context, rollout, &named.run, terminal).await)
 }
 
 pub async fn recover(named: &Named, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<Ending> {
     let master_was_changing = named.names.is_empty() && super::master::recover(named, common, terminal).await?;
     let context = setup::context(common, &named.machine, options(&named.run), terminal)?;
-    let ids = if named.names.is_empty() { context.store.unsettled_ids()? } else { setup::ids(&named.names)? };
-    let mut plans = Vec::new();
-    for id in ids {
-        if let Some(journal) = context.store.journal(&id)? {
-            let resolved = context.resolve_record(&journal.record, None, &context.overrides);
-            plans.push(context.plan_to_settle(&journal.record, resolved).await?);
-        }
+    let rollout = recover::recovery(&context, &setup::ids(&named.names)?).await?;
+    if rollout.jobs.is_empty() && !master_was_changing {
+        context.events.note("no run was left unfinished");
     }
-    if plans.is_empty() {
-        if !master_was_changing {
-            context.events.note("no run was left unfinished");
-        }
-        return Ok(None);
+    let ending = rollout::run(&context, rollout, &named.run, terminal).await;
+    if named.names.is_empty() && !named.run.dry_run {
+        recover::tidy(&context).await?;
     }
-    Ok(rollout::run(&context, Task::Recover, rollout::of(plans, &named.run), terminal).await)
+    Ok(ending)
 }

@@ -31,12 +31,10 @@ use console::Style;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::args::{Cli, Command, ConfigCommand, MachineArgs, MasterCommand};
+use self::summary::Ending;
 use self::terminal::Terminal;
 use crate::error::{Class, Code, Error, OrFail, Result};
 use crate::lifecycle::{Goal, Options};
-
-/// `None` is success.
-type Ending = Option<Class>;
 
 /// For the binary alone: it is not part of the library's API.
 pub fn main() -> ExitCode {
@@ -141,8 +139,7 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
 
 /// For commands that have nothing to undo.
 async fn until_interrupted<T>(terminal: &Terminal, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let result = terminal.cancel.run_until_cancelled(work).await;
-    result.unwrap_or_else(|| Err(Error::new(Code::Interrupted, "interrupted")))
+    terminal.cancel.run_until_cancelled(work).await.ok_or_else(Error::interrupted)?
 }
 
 /// The first signal has the work undone. A second Ctrl-C leaves that to the journal.

@@ -1,27 +1,16 @@
 //! `provision pillar`
 
-use clap::Args;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
+use super::args::PillarArgs;
+use super::setup;
+use super::summary::Ending;
 use super::terminal::Terminal;
-use super::{Ending, setup};
 use crate::config::Entry;
 use crate::error::{Class, Result};
 use crate::lifecycle::{Context, asker};
 use crate::master::Environment;
-
-#[derive(Debug, Args)]
-pub struct PillarArgs {
-    /// The minion id, which need not exist
-    name: String,
-    /// With this profile's environments, grains and pillar [default: as on record]
-    #[arg(short, long)]
-    profile: Option<String>,
-    /// Show the values too
-    #[arg(long, alias = "show-values")]
-    reveal: bool,
-}
 
 /// Fails if any of it does not render.
 pub async fn run(args: &PillarArgs, context: &Context, terminal: &Terminal) -> Result<Ending> {

@@ -1,6 +1,6 @@
 //! Questions on the terminal, one at a time.
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -37,8 +37,10 @@ impl Drop for Asking<'_> {
 }
 
 impl TtyPrompter {
-    pub fn new(terminal: Arc<Terminal>) -> Self {
-        Self { terminal, turn: Mutex::default() }
+    /// `None` if there is nobody to ask.
+    pub fn on(terminal: &Arc<Terminal>) -> Option<Arc<dyn Prompter>> {
+        (std::io::stdin().is_terminal() && std::io::stderr().is_terminal())
+            .then(|| Arc::new(Self { terminal: terminal.clone(), turn: Mutex::default() }) as _)
     }
 
     async fn ask(&self, prompt: &str, echo: bool) -> Option<SecretString> {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::args::{CommonArgs, MachineArgs, RunArgs};
+use super::prompt::TtyPrompter;
 use super::terminal::Terminal;
 use crate::commands::Opening;
 use crate::config::{Overrides, SshSettings, typed_id};
@@ -40,7 +41,8 @@ pub fn context(
         overrides: overrides(common, machine)?,
         options,
         custom: Default::default(),
-        prompter: terminal.prompter(),
+        network: None,
+        prompter: TtyPrompter::on(terminal),
         cancel: terminal.cancel.clone(),
     };
     opening.open(terminal.clone())

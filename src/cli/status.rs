@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::args::Selection;
+use super::setup;
+use super::summary::Ending;
 use super::terminal::Terminal;
-use super::{Ending, setup};
 use crate::commands::{self, Status};
 use crate::config::{Entry, parse_duration};
 use crate::error::{Class, Result};
@@ -21,16 +22,12 @@ pub fn names(context: &Context, selection: &Selection) -> Result<Vec<String>> {
 
 /// Succeeds only if every minion answers and none has drifted.
 pub async fn run(context: &Context, names: &[String], timeout: Option<&str>, terminal: &Terminal) -> Result<Ending> {
-    let ids = match names {
-        [] => context.own_records()?.into_iter().map(|record| record.id).collect(),
-        names => setup::ids(names)?,
-    };
-    if ids.is_empty() {
-        context.events.note(format!("there is no record of a minion of the master at {}", context.masters));
+    let patience = timeout.and_then(|text| parse_duration(text).ok()).unwrap_or(PATIENCE);
+    let all = commands::status(context, setup::ids(names)?, patience).await?;
+    if all.is_empty() {
+        context.events.note(format!("the master at {} has no minions", context.masters));
         return Ok(None);
     }
-    let all =
-        commands::status(context, ids, timeout.and_then(|text| parse_duration(text).ok()).unwrap_or(PATIENCE)).await?;
     if terminal.json {
         all.iter().for_each(|status| terminal.print_json(status));
     } else {

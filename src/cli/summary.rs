@@ -2,11 +2,13 @@
 
 use indexmap::IndexMap;
 
-use super::Ending;
 use super::terminal::{Terminal, table};
 use crate::error::{Class, Code};
 use crate::lifecycle::Report;
 use crate::model::{MinionId, Outcome};
+
+/// `None` is success.
+pub type Ending = Option<Class>;
 
 const MOST_NAMES: usize = 4;
 const MOST_CAUSES: usize = 20;

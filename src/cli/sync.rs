@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::args::{CommonArgs, SyncArgs};
-use super::summary::Summary;
+use super::summary::{Ending, Summary};
 use super::terminal::Terminal;
-use super::{Ending, results, setup};
+use super::{results, setup};
 use crate::commands::Follower;
 use crate::error::Result;
 use crate::lifecycle::Options;

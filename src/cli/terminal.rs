@@ -2,7 +2,7 @@
 
 use std::io::{IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Instant;
 
 use console::{Style, style};
@@ -12,9 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::args::CommonArgs;
 use super::bars::Bars;
-use super::prompt::TtyPrompter;
 use crate::error::{Error, harmless, harmless_json};
-use crate::event::{Event, Observer, Prompter};
+use crate::event::{Event, Observer};
 use crate::model::{MinionId, Stage};
 
 pub struct Terminal {
@@ -82,11 +81,6 @@ impl Terminal {
             output_failed: AtomicBool::new(false),
             held: Mutex::default(),
         }
-    }
-
-    pub fn prompter(self: &Arc<Self>) -> Option<Arc<dyn Prompter>> {
-        (std::io::stdin().is_terminal() && std::io::stderr().is_terminal())
-            .then(|| Arc::new(TtyPrompter::new(self.clone())) as _)
     }
 
     pub fn show_bars(&self, visible: bool) {

@@ -1,19 +1,15 @@
 //! `provision token …` and `provision serve`
 
-use std::net::{IpAddr, SocketAddr};
-use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use clap::{ArgGroup, Args, Subcommand};
-use ipnet::IpNet;
 use secrecy::ExposeSecret;
 use serde_json::json;
 
-use super::args::{CommonArgs, MachineArgs, some_time};
+use super::args::{CommonArgs, CreateArgs, MachineArgs, ServeArgs, TokenCommand, url_of};
 use super::setup::{self, usage};
 use super::terminal::Terminal;
-use crate::config::{Entry, IdPattern, Overrides, Plan};
+use crate::config::{Entry, Overrides, Plan};
 use crate::error::{Code, Result};
 use crate::lifecycle::{Context, Options};
 use crate::model::{Destination, random_token, seconds_since_1970};
@@ -22,86 +18,6 @@ use crate::serve::{self, AuditLog, DEFAULT_PORT, Identity, Ledger, Scope, Terms}
 const MOST_USES: u16 = 10_000;
 /// The settings that mean something for a machine that calls us.
 const KEPT_KEYS: [&str; 6] = ["minion", "grains", "agent", "keysize", "answer_timeout", "enable_cloud_grains"];
-
-#[derive(Debug, Subcommand)]
-pub enum TokenCommand {
-    /// Print a shell line with which a machine joins
-    Create(CreateArgs),
-    /// Show the tokens that can still be used
-    List {
-        /// Also those that are spent, expired or revoked
-        #[arg(long)]
-        all: bool,
-    },
-    /// Make tokens useless; minions that have joined stay
-    Revoke {
-        /// As `token list` shows it
-        #[arg(value_name = "TOKEN_ID", required = true)]
-        ids: Vec<String>,
-    },
-}
-
-#[derive(Debug, Args)]
-#[command(group(ArgGroup::new("scope").required(true)))]
-#[command(
-    override_usage = "provision token create -p PROFILE --name ID [OPTIONS]\n       provision token create -p PROFILE --pattern REGEX [OPTIONS]"
-)]
-pub struct CreateArgs {
-    /// The profile that the machine gets
-    #[arg(short, long)]
-    profile: String,
-    /// The one minion id that it gives
-    #[arg(long, value_name = "ID", group = "scope")]
-    name: Option<String>,
-    /// Or: a regular expression for the ids that machines may choose
-    #[arg(long, value_name = "REGEX", group = "scope")]
-    pattern: Option<IdPattern>,
-    /// With --pattern, how many machines may join
-    #[arg(long, value_name = "N", default_value = "1", conflicts_with = "name")]
-    uses: NonZeroU16,
-    /// How long it lasts
-    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = some_time)]
-    ttl: Duration,
-    /// Only for machines that come from this network; may be repeated
-    #[arg(long, value_name = "CIDR", value_parser = network)]
-    network: Vec<IpNet>,
-    /// Where machines reach `provision serve` [default: where it listens]
-    #[arg(long, value_name = "https://HOST[:PORT]", value_parser = service_url)]
-    url: Option<String>,
-    /// Salt to install [default: the master's version]
-    #[arg(long, value_name = "FILE|VERSION")]
-    agent: Option<String>,
-    /// Print cloud-init user-data instead
-    #[arg(long)]
-    cloud_init: bool,
-}
-
-#[derive(Debug, Args)]
-pub struct ServeArgs {
-    #[arg(long, value_name = "ADDR:PORT", default_value_t = SocketAddr::from(([0; 4], DEFAULT_PORT)))]
-    /// Where to listen; [::]:PORT takes IPv6 too
-    listen: SocketAddr,
-    /// Salt to install, unless a token says [default: the master's version]
-    #[arg(long, value_name = "FILE|VERSION")]
-    agent: Option<String>,
-}
-
-fn network(text: &str) -> Result<IpNet, &'static str> {
-    text.parse().or(text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| "expected a network such as 10.0.0.0/16")
-}
-
-/// The pin is of our own key, so nothing but a plain TCP forward can stand between, and there is no path.
-fn service_url(text: &str) -> Result<String, &'static str> {
-    let address = text.strip_prefix("https://").and_then(|rest| rest.trim_end_matches('/').parse().ok());
-    match address {
-        Some(Destination { user: None, host, port }) if !host.contains('%') => Ok(url_of(&host, port.unwrap_or(443))),
-        _ => Err("expected https://HOST or https://HOST:PORT"),
-    }
-}
-
-fn url_of(host: &str, port: u16) -> String {
-    format!("https://{}", Destination { user: None, host: host.to_owned(), port: Some(port) })
-}
 
 pub async fn serve(args: &ServeArgs, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<()> {
     let machine = MachineArgs { agent: args.agent.clone(), ..MachineArgs::default() };

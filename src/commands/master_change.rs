@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::rollout::{self, Task};
+use super::rollout::{self, Job, Pace};
 use crate::error::{Code, Error, Result};
-use crate::lifecycle::{Context, Errand, Goal, Report};
-use crate::master::{Control, Master};
+use crate::lifecycle::{Context, Errand, Goal, Report, Task};
+use crate::master::Control;
 use crate::model::{MinionId, Outcome};
 use crate::state::{ChangeKind, MasterChange};
 
@@ -56,7 +56,7 @@ impl Change<'_> {
 
     pub(super) async fn until_cancelled<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let result = self.context.cancel.run_until_cancelled(work).await;
-        result.unwrap_or_else(|| Err(Error::new(Code::Interrupted, "interrupted")))
+        result.ok_or_else(Error::interrupted)?
     }
 
     pub(super) fn will(&self, kind: ChangeKind) -> Result<()> {
@@ -72,19 +72,19 @@ impl Change<'_> {
     /// The context in which to work with the master once it is back.
     pub(super) async fn restart(&self, control: &Control<'_>, undoing: bool) -> Result<Arc<Context>> {
         control.restart().await?;
-        let master = Master::await_start(&control.location, control.credentials, control.events, START_TIMEOUT).await?;
+        let master = self.context.await_master(&control.location, START_TIMEOUT).await?;
         Ok(Arc::new(self.context.with_master(master, undoing)))
     }
 
     pub(super) async fn each(&self, context: &Arc<Context>, task: Task, ids: &[MinionId]) -> Result<Vec<Report>> {
-        let mut plans = Vec::new();
+        let (mut jobs, mut reports) = (Vec::new(), Vec::new());
         for id in ids {
-            if let Some(record) = context.store.record(id)? {
-                plans.push(context.plan_for(&record).await?);
-            }
+            let Some(record) = context.store.record(id).transpose() else { continue };
+            let work = async { Ok((context.plan_for(&record?).await?, task.clone())) };
+            jobs.push(Job { id: id.clone(), work: work.await });
         }
-        let mut reports = Vec::new();
-        rollout::run(context, task, rollout::Rollout::of(plans, self.at_once), |report| reports.push(report)).await;
+        let pace = Pace { at_once: self.at_once, max_failures: None };
+        rollout::run(context, jobs.into(), pace, |report| reports.push(report)).await;
         Ok(reports)
     }
 
@@ -113,7 +113,7 @@ impl Change<'_> {
     async fn go_back(&self) -> Result<bool> {
         let Context { store, events, .. } = &**self.context;
         let Some(MasterChange { master, kind }) = store.master_change()? else { return Ok(false) };
-        self.context.check_master(Some(&master))?;
+        self.context.masters.check_cover(Some(&master))?;
         if kind == (ChangeKind::Sign { minions: Vec::new(), switched: false }) {
             return store.set_master_change(None).map(|()| false);
         }
@@ -132,7 +132,7 @@ impl Change<'_> {
                     reports = self.each(&context, Task::Enrol(Goal::Trust), &minions).await?;
                     context
                 } else {
-                    let master = Master::open(&control.location, control.credentials, events).await?;
+                    let master = self.context.master_at(&control.location).await?;
                     Arc::new(self.context.with_master(master, true))
                 };
                 // A staged key that stays does no harm.

@@ -1,10 +1,13 @@
-//! Many machines at once, and the changes to a master that concern them all.
+//! A file for each verb, for as many ids as it is given.
 
 pub mod audit;
+pub mod enrol;
 mod master_change;
 mod opening;
 mod pillar_setup;
-mod rollout;
+pub mod recover;
+pub mod remove;
+pub mod rollout;
 mod roster;
 mod rotate;
 mod sign;
@@ -14,7 +17,6 @@ mod sync;
 pub use self::master_change::{Change, recover_master};
 pub use self::opening::{Opening, absolute};
 pub use self::pillar_setup::set_up_pillar;
-pub use self::rollout::{Rollout, Task, run};
 pub use self::roster::{HEADER as ROSTER_HEADER, Roster};
 pub use self::rotate::rotate;
 pub use self::sign::sign;

@@ -10,7 +10,7 @@ use crate::agent::Agents;
 use crate::config::{Overrides, Settings, SshSettings};
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::{Events, Observer, Prompter};
-use crate::lifecycle::{Context, Options, Turns};
+use crate::lifecycle::{Context, Network, Options, RealNetwork, Turns};
 use crate::master::{Location, Locations};
 use crate::model::MasterPlace;
 use crate::provider::{CustomProviders, Providers};
@@ -31,6 +31,7 @@ pub struct Opening {
     pub overrides: Overrides,
     pub options: Options,
     pub custom: CustomProviders,
+    pub network: Option<Arc<dyn Network>>,
     pub prompter: Option<Arc<dyn Prompter>>,
     pub cancel: CancellationToken,
 }
@@ -60,6 +61,7 @@ impl Opening {
         let limits = settings.limits(&self.overrides)?;
         let store = Store::new(&folder(self.state.as_deref(), "/var/lib", "XDG_STATE_HOME", ".local/state")?);
         let secrets = Secrets::new(settings.vault(&self.overrides)?);
+        let credentials = Arc::new(Credentials::new(secrets, self.prompter.clone(), limits.jump_logins));
         Ok(Arc::new(Context {
             masters: self.locate_masters(&settings)?,
             settings: Arc::new(settings),
@@ -68,7 +70,8 @@ impl Opening {
             providers: Arc::new(Providers::new(store.clone(), self.custom)),
             store,
             agents: Arc::new(Agents::new(&folder(self.cache.as_deref(), "/var/cache", "XDG_CACHE_HOME", ".cache")?)),
-            credentials: Arc::new(Credentials::new(secrets, self.prompter, limits.jump_logins)),
+            network: self.network.unwrap_or_else(|| Arc::new(RealNetwork(credentials.clone()))),
+            credentials,
             turns: Arc::new(Turns::new(limits)),
             looked_up: Arc::default(),
             events: Events::new(observer),

@@ -3,7 +3,7 @@
 use super::master_change::START_TIMEOUT;
 use crate::error::{Error, Result};
 use crate::lifecycle::Context;
-use crate::master::{Control, Location, Master, PillarSetup};
+use crate::master::{Control, Location, PillarSetup};
 
 /// What was changed, or in a dry run would be.
 pub async fn set_up_pillar(context: &Context, named: &Location, may_restart: bool) -> Result<Vec<String>> {
@@ -30,7 +30,7 @@ pub async fn set_up_pillar(context: &Context, named: &Location, may_restart: boo
     }
     let restart = async || {
         control.restart().await?;
-        Master::await_start(&control.location, credentials, events, START_TIMEOUT).await.map(drop)
+        context.await_master(&control.location, START_TIMEOUT).await.map(drop)
     };
     if let Err(error) = setup.apply().await {
         return setup.undo().await.and(Err(error));

@@ -19,7 +19,7 @@ pub struct Roster(pub Map<String, Value>);
 impl Roster {
     /// Also writes the known_hosts file that it names, with the host keys of all records.
     pub async fn of(context: &Context, wanted: impl Fn(&Record) -> bool) -> Result<Self> {
-        let mut records = context.store.records()?;
+        let mut records = context.store.records()?.passing_over(&context.events);
         records.retain(|record| !record.proxy);
         let logins = Vec::from_iter(records.iter().filter_map(|record| Some((record, record.login.as_ref()?))));
         let known_hosts = context.store.roster_known_hosts();

@@ -40,7 +40,10 @@ async fn forward(change: &Change<'_>) -> Result<Outcome> {
                 .warn(format!("{id} does not answer, so it can't be checked; it follows when it next signs in")),
         }
     }
-    for record in context.store.records()? {
+    let records = context.store.records()?;
+    locked_out
+        .extend(records.damaged.iter().map(|(id, error)| format!("{id}: it may have other masters too: {error}")));
+    for record in records.whole {
         let masters = Vec::from_iter(record.master.iter().flat_map(|masters| Locations::names_in(masters)));
         if masters.len() > 1 && masters.contains(&master.first().name.as_str()) {
             locked_out.push(format!("{}: it has other masters too, and may count on one key for all", record.id));

@@ -1,11 +1,10 @@
 //! `master sign`: moves a pinned fleet to signing. A signing master locks out minions that do not verify.
 
 use super::master_change::Change;
-use super::rollout::Task;
 use crate::error::{Code, Error, Result};
-use crate::lifecycle::{Errand, Goal};
+use crate::lifecycle::{Errand, Goal, Task};
 use crate::model::{MinionId, Outcome, Trust};
-use crate::state::ChangeKind;
+use crate::state::{ChangeKind, Record, Scan};
 
 pub async fn sign(change: &Change<'_>) -> Result<Outcome> {
     change.attempt(forward(change)).await
@@ -66,12 +65,12 @@ async fn forward(change: &Change<'_>) -> Result<Outcome> {
 
 /// The accepted minions on which we can become root.
 async fn survey(change: &Change<'_>, accepted: Vec<String>) -> Result<Vec<MinionId>> {
-    let records = change.context.own_records()?;
-    let (mut known, mut locked_out) = (Vec::new(), Vec::new());
+    let (context, mut known, mut locked_out) = (change.context, Vec::new(), Vec::new());
     for id in accepted {
-        match records.iter().find(|record| record.id.as_str() == id && record.minion.is_some()) {
-            Some(record) => known.push(record.id.clone()),
-            None => locked_out.push(format!("{id}: there is no record of it; `provision -p saltify {id}` adopts it")),
+        match id.parse().map_or(Ok(None), |id| context.store.record(&id)) {
+            Ok(Some(record)) if context.owns(&record) && record.minion.is_some() => known.push(record.id),
+            Ok(_) => locked_out.push(format!("{id}: there is no record of it; `provision -p saltify {id}` adopts it")),
+            Err(error) => locked_out.push(format!("{id}: {error}")),
         }
     }
     let mut reached = Vec::new();
@@ -88,9 +87,10 @@ async fn survey(change: &Change<'_>, accepted: Vec<String>) -> Result<Vec<Minion
 
 /// Switches those that were left behind when the master began to sign.
 async fn catch_up(change: &Change<'_>) -> Result<Outcome> {
-    let records = change.context.own_records()?.into_iter();
-    let pinned = records.filter(|record| record.minion.as_ref().is_some_and(|minion| minion.trust == Trust::Pinned));
-    let behind: Vec<MinionId> = pinned.map(|record| record.id).collect();
+    let Scan { whole, damaged } = change.context.store.records()?;
+    let is_pinned = |record: &Record| record.minion.as_ref().is_some_and(|minion| minion.trust == Trust::Pinned);
+    let pinned = whole.into_iter().filter(|record| change.context.owns(record) && is_pinned(record));
+    let behind = Vec::from_iter(pinned.map(|record| record.id).chain(damaged.into_iter().map(|(id, _)| id)));
     if behind.is_empty() {
         return Ok(Outcome::Unchanged);
     }

@@ -1,14 +1,16 @@
 //! What the master and each minion say now, beside what the records say.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use serde::Serialize;
 
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
 use crate::lifecycle::Context;
+use crate::master::Master;
 use crate::model::{Keys, MinionId, Trust, Version};
-use crate::state::Minion;
+use crate::state::{Journal, Known, Minion};
 
 const AT_ONCE: usize = 200;
 
@@ -26,14 +28,61 @@ pub struct Status {
     pub drift: Vec<String>,
 }
 
-/// `patience` is how long a minion gets to answer.
-pub async fn status(context: &Context, ids: Vec<MinionId>, patience: Duration) -> Result<Vec<Status>> {
-    stream::iter(ids).map(|id| status_of(context, id, patience)).buffered(AT_ONCE).try_collect().await
+/// Of `named`, or of all that this master's records and journals name. `patience` is how long a minion gets to answer.
+pub async fn status(context: &Context, named: Vec<MinionId>, patience: Duration) -> Result<Vec<Status>> {
+    let master = context.master().await?;
+    for record in named.iter().filter_map(|id| context.store.record(id).ok()?) {
+        context.masters.check_cover(record.master.as_ref())?;
+    }
+    let ids = if named.is_empty() { all_ids(context, master).await? } else { named };
+    stream::iter(ids).map(|id| status_of(context, master, id, patience)).buffered(AT_ONCE).try_collect().await
 }
 
-async fn status_of(context: &Context, id: MinionId, patience: Duration) -> Result<Status> {
-    let (master, record) = (context.master().await?, context.store.record(&id)?);
-    context.check_master(record.as_ref().and_then(|record| record.master.as_ref()))?;
+/// None only if the master has no minion either.
+async fn all_ids(context: &Context, master: &Master) -> Result<Vec<MinionId>> {
+    let (records, journals) = (context.store.records()?, context.store.journals()?);
+    let mut ids = BTreeSet::from_iter(records.damaged.into_iter().chain(journals.damaged).map(|(id, _)| id));
+    let unfinished = journals.whole.into_iter().filter(|left| !left.is_only_uninstall()).map(|left| left.record);
+    let mut others = BTreeSet::new();
+    for record in records.whole.into_iter().chain(unfinished) {
+        let Some(name) = &record.master else { continue };
+        let key = record.minion.as_ref().map(|minion| &minion.public_key);
+        // If this master has its key, the record may only spell the master's name in another way.
+        if context.owns(&record) || (key.is_some() && master.keys(&record.id).await?.accepted.as_ref() == key) {
+            ids.insert(record.id);
+        } else {
+            others.insert(name.clone());
+        }
+    }
+    let others = Vec::from_iter(others).join("; ");
+    if ids.is_empty() {
+        master.check_all_reached()?;
+        let accepted = master.first().accepted_ids().await?.len();
+        let why = if others.is_empty() {
+            format!("it has accepted {accepted} keys")
+        } else {
+            format!("there are records of {others}")
+        };
+        if accepted > 0 || !others.is_empty() {
+            let message = format!(
+                "nothing was checked: {} has no record of a minion of the master at {}, though {why}",
+                context.store, context.masters
+            );
+            return Err(Error::new(Code::State, message).hint(
+                "run this as the user who enrolled them, with the same --state, -c and --master; or name the minions",
+            ));
+        }
+    } else if !others.is_empty() {
+        context.events.note(format!("the minions of other masters are left out: {others}"));
+    }
+    Ok(ids.into_iter().collect())
+}
+
+async fn status_of(context: &Context, master: &Master, id: MinionId, patience: Duration) -> Result<Status> {
+    let (Known { record, journal, .. }, damage) = match context.store.known(&id) {
+        Ok(known) => (known, None),
+        Err(error) => (Known::default(), Some(error.message)),
+    };
     let holdings = master.holdings(&id).await?;
     let keys = holdings.merged();
     let answer = if keys.accepted.is_some() { master.ask(&id, &["test.version"], patience).await? } else { None };
@@ -44,9 +93,8 @@ async fn status_of(context: &Context, id: MinionId, patience: Duration) -> Resul
     drift.extend(master.missed.iter().map(ToString::to_string));
     drift.extend(holdings.lacking().filter(|_| keys.accepted.is_some()).map(|name| format!("{name} lacks its key")));
     drift.extend(holdings.disagree().then(|| "the masters have different keys for it".into()));
-    if context.store.journal(&id)?.is_some() {
-        drift.push("a run is unfinished".into());
-    }
+    drift.extend(damage.into_iter().chain(journal.as_ref().map(unfinished)));
+    drift.extend(record.iter().filter_map(|it| Some(context.masters.check_cover(it.master.as_ref()).err()?.message)));
     let states = [
         ("rejected", &keys.rejected),
         ("accepted", &keys.accepted),
@@ -64,6 +112,14 @@ async fn status_of(context: &Context, id: MinionId, patience: Duration) -> Resul
         id,
         drift,
     })
+}
+
+fn unfinished(left: &Journal) -> String {
+    match left.doomed_machine() {
+        Some(machine) => format!("a run is unfinished: a `-d` that destroys the machine {machine}"),
+        None if left.removing().is_some() => "a run is unfinished: a `-d`".into(),
+        None => "a run is unfinished".into(),
+    }
 }
 
 fn drift(recorded: &Minion, keys: &Keys, trust: Trust, version: Option<&Version>) -> Vec<String> {

@@ -1,17 +1,20 @@
 //! `sync`: compares a provider's group with the master, to enrol what is new and revoke what has gone.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt};
 use tokio::time::Instant;
 
-use super::rollout::{self, Rollout, Task};
+use super::recover::forget_revoked;
+use super::remove::previewed;
+use super::rollout::{self, Job, Pace};
 use crate::config::{Entry, Plan, Role};
 use crate::error::{Class, Code, Error, Result};
 use crate::event::Event;
-use crate::lifecycle::{Context, Goal, Report};
+use crate::lifecycle::policy::sync::{self as policy, Members};
+use crate::lifecycle::{Context, Goal, Report, Task, member};
 use crate::model::{Instance, MinionId};
 use crate::provider::Provider;
 use crate::state::Record;
@@ -34,7 +37,14 @@ pub struct Follower {
 #[derive(Default)]
 pub struct Setbacks(HashMap<String, (Instant, Duration)>);
 
-type Members = HashMap<MinionId, Instance>;
+struct Survey {
+    group: Plan,
+    members: Members,
+    /// The records of those that no longer exist.
+    gone: Vec<Record>,
+    /// Each master's name, and the ids that it has accepted.
+    accepted: Vec<(String, HashSet<String>)>,
+}
 
 impl Follower {
     pub async fn check(&self, context: &Context) -> Result<Plan> {
@@ -60,52 +70,59 @@ impl Follower {
 
     /// An error is about the pass as a whole; each machine's own goes to `finished`.
     pub async fn pass(&mut self, context: &Arc<Context>, mut finished: impl FnMut(Report)) -> Result<()> {
-        self.recover(context, &mut finished).await?;
-        let survey = context.cancel.run_until_cancelled(self.survey(context)).await;
-        let (members, mut gone, accepted) = survey.ok_or_else(|| Error::new(Code::Interrupted, "interrupted"))??;
+        let pace = Pace { at_once: self.at_once, max_failures: None };
+        rollout::run(context, self.recoveries(context).await?.into(), pace, &mut finished).await;
+        let mut survey =
+            context.cancel.run_until_cancelled(self.survey(context)).await.ok_or_else(Error::interrupted)??;
 
-        let held_back = self.hold_back(&members, &mut gone);
+        let held_back = policy::hold_back(&survey.members, &mut survey.gone, self.most_removals, self.allow_empty);
         let mut removals = Vec::new();
-        for record in gone {
-            removals.push(plan_of(context, &record).await?);
+        for record in &survey.gone {
+            let work = async { previewed(context, plan_of(context, record).await?).await };
+            removals.push(Job { id: record.id.clone(), work: work.await });
         }
         // Removals come first, since a new machine may have the name of one that has gone.
-        rollout::run(context, Task::Remove, Rollout::of(removals, self.at_once), &mut finished).await;
+        rollout::run(context, removals.into(), pace, &mut finished).await;
 
-        let enrolments = self.enrolments(context, &members, &accepted).await?;
+        let (members, mut enrolments) = (&survey.members, Vec::new());
+        for (id, instance) in BTreeMap::from_iter(members) {
+            let work = self.enrolment(context, &survey, id, instance).await.transpose();
+            enrolments.extend(work.map(|work| Job { id: id.clone(), work }));
+        }
         let noted = |report: Report| {
             self.setbacks.note(&members[&report.id], &report);
             finished(report);
         };
-        rollout::run(context, Task::Enrol(Goal::Enrol), Rollout::of(enrolments, self.at_once), noted).await;
+        rollout::run(context, enrolments.into(), pace, noted).await;
         self.setbacks.0.retain(|id, _| members.values().any(|member| member.id == *id));
+        let is_unlisted =
+            |it: &Record| members.get(&it.id).is_none_or(|now| it.instance_id().is_some_and(|own| *own != now.id));
+        forget_revoked(context, |record| record.profile == self.profile && is_unlisted(record)).await?;
         held_back.map_or(Ok(()), Err)
     }
 
-    /// A pass that was killed may have left a key for a machine that has gone since.
-    async fn recover(&self, context: &Arc<Context>, finished: impl FnMut(Report)) -> Result<()> {
-        let mut plans = Vec::new();
-        for id in context.store.unsettled_ids()? {
-            let record = context.store.journal(&id)?.map(|journal| journal.record);
-            if let Some(record) = record.filter(|record| record.synced && record.profile == self.profile) {
-                plans.push(plan_of(context, &record).await?);
+    async fn recoveries(&self, context: &Context) -> Result<Vec<Job>> {
+        let mut jobs = Vec::new();
+        for left in context.store.journals()?.passing_over(&context.events) {
+            let has_record = !matches!(context.store.record(&left.record.id), Ok(None));
+            if policy::is_to_recover(&self.profile, &left, has_record) {
+                let work = plan_of(context, &left.record).await.map(|plan| (plan, Task::Recover));
+                jobs.push(Job { id: left.record.id, work });
             }
         }
-        rollout::run(context, Task::Recover, Rollout::of(plans, self.at_once), finished).await;
-        Ok(())
+        Ok(jobs)
     }
 
     async fn plan(&self, context: &Context, id: MinionId) -> Result<Plan> {
         context.plan(context.settings.resolve(&Entry::new(id, Some(&self.profile)), &context.overrides)?).await
     }
 
-    /// The members, the records of those that have gone, and the ids that every master has accepted.
-    async fn survey(&self, context: &Context) -> Result<(Members, Vec<Record>, HashSet<String>)> {
+    async fn survey(&self, context: &Context) -> Result<Survey> {
         let group = self.check(context).await?;
         let provider = context.providers.open(&group, &context.credentials.secrets, &context.events).await?;
         // Read before the listing, so that a machine that is enrolled meanwhile is not missing from it.
-        let mut ours = context.own_records()?;
-        ours.retain(|record| record.profile == self.profile && record.provider == group.provider);
+        let mut ours = context.store.records()?.passing_over(&context.events);
+        ours.retain(|record| context.owns(record) && record.profile == self.profile && record.has_provider_of(&group));
         let listed = provider.members().await?;
         for Record { id, .. } in ours.iter().filter(|it| self.revoke_only && it.token.is_some() && !it.synced) {
             if listed.iter().all(|instance| instance.name != id.as_str()) {
@@ -120,77 +137,59 @@ impl Follower {
         let gone = stream::iter(ours).map(|record| if_gone(context, &*provider, record)).buffered(8);
         let mut gone: Vec<Record> = gone.filter_map(std::future::ready).collect().await;
 
-        let (master, mut each) = (context.master().await?, Vec::new());
+        let (master, mut accepted) = (context.master().await?, Vec::new());
         for link in &master.links {
-            each.push(HashSet::<String>::from_iter(link.accepted_ids().await?));
+            accepted.push((link.name.clone(), HashSet::from_iter(link.accepted_ids().await?)));
         }
         // Those that only wait for a master that is down must not fill the cap.
-        gone.retain(|record| master.missed.is_empty() || each.iter().any(|ids| ids.contains(record.id.as_str())));
+        gone.retain(|it| master.missed.is_empty() || accepted.iter().any(|(_, ids)| ids.contains(it.id.as_str())));
         master.missed.iter().for_each(|error| context.events.warn(&error.message));
-        let accepted = each.into_iter().reduce(|all, more| &all & &more).unwrap_or_default();
-        Ok((members(context, &group, listed), gone, accepted))
-    }
-
-    /// Takes out of `gone` those that this pass may not revoke, and says why.
-    fn hold_back(&self, members: &Members, gone: &mut Vec<Record>) -> Option<Error> {
-        let count = gone.len();
-        if members.is_empty() && count > 0 && !self.allow_empty {
-            gone.clear();
-            let message = format!("the group is listed as empty, so nobody is revoked; {count} on record would be");
-            return Some(Error::new(Code::EmptyGroup, message).hint("if it is meant to be empty, add --allow-empty"));
+        let (members, doubled) = policy::members(&group, listed);
+        for id in doubled {
+            context
+                .events
+                .once(Event::Warning, format!("several machines are named {id}, so none is enrolled as that"));
         }
-        gone.truncate(self.most_removals);
-        (count > gone.len()).then(|| {
-            Error::new(Code::Busy, format!("{} more have gone, and wait for the next pass", count - gone.len()))
-                .hint("run this again, or raise --max-removals")
-        })
+        Ok(Survey { group, members, gone, accepted })
     }
 
-    async fn enrolments(&self, context: &Context, members: &Members, accepted: &HashSet<String>) -> Result<Vec<Plan>> {
-        let mut plans = Vec::new();
-        for (id, instance) in members {
-            let record = context.store.record(id)?.filter(|record| record.minion.is_some());
-            let is_this_machine = |record: &Record| record.instance.as_ref().is_none_or(|own| own.id == instance.id);
-            self.track(context, id, instance)?;
-            if !self.revoke_only
-                && self.setbacks.is_due(instance)
-                && !(accepted.contains(id.as_str()) && record.as_ref().is_some_and(is_this_machine))
-            {
+    /// `None` if there is nothing to do about this member now.
+    async fn enrolment(
+        &self,
+        context: &Context,
+        survey: &Survey,
+        id: &MinionId,
+        instance: &Instance,
+    ) -> Result<Option<(Plan, Task)>> {
+        if !self.setbacks.is_due(instance) {
+            return Ok(None);
+        }
+        let known = context.store.known(id)?;
+        let is_to_track = |record| policy::is_to_track(&survey.group, record, instance, self.revoke_only);
+        if known.record.as_ref().is_some_and(is_to_track) && !context.options.dry_run {
+            member::track(context, &self.plan(context, id.clone()).await?, instance, self.revoke_only).await?;
+        }
+        let masters =
+            Vec::from_iter(survey.accepted.iter().map(|(name, ids)| (name.as_str(), ids.contains(id.as_str()))));
+        match policy::is_due(instance, &known, &masters) {
+            _ if self.revoke_only => {}
+            Ok(true) => {
                 let plan = self.plan(context, id.clone()).await?;
-                plans.push(Plan { member: Some(instance.clone()), wait: plan.wait.or(Some(BOOT_WAIT)), ..plan });
+                let plan = Plan { member: Some(instance.clone()), wait: plan.wait.or(Some(BOOT_WAIT)), ..plan };
+                return Ok(Some((plan, Task::Enrol(Goal::Enrol))));
+            }
+            Ok(false) => {}
+            Err(why) => {
+                context.events.once(Event::Warning, format!("{id}: {why}; {}", why.hint.clone().unwrap_or_default()))
             }
         }
-        plans.sort_by(|a, b| a.id.cmp(&b.id));
-        Ok(plans)
-    }
-
-    /// Ties a minion that joined by token to the member of its name, and keeps the provider's notes of ours current.
-    fn track(&self, context: &Context, id: &MinionId, instance: &Instance) -> Result<()> {
-        let is_due = |record: &Record| match &record.instance {
-            _ if record.profile != self.profile || record.created || context.options.dry_run => false,
-            Some(own) => record.synced && own.id == instance.id && own != instance,
-            None => self.revoke_only && record.token.is_some(),
-        };
-        if context.store.record(id)?.is_some_and(|record| is_due(&record))
-            && let Some(_lock) = context.store.try_lock(id)?
-            && let Some(record) = context.store.record(id)?.filter(is_due)
-        {
-            if !record.synced {
-                context
-                    .events
-                    .about(id)
-                    .note(format!("it is the machine {}, and will be revoked when that has gone", instance.id));
-            }
-            context.store.save_record(&Record { instance: Some(instance.clone()), synced: true, ..record })?;
-        }
-        Ok(())
+        Ok(None)
     }
 }
 
 /// Its machine has gone, so there is nothing to visit.
 async fn plan_of(context: &Context, record: &Record) -> Result<Plan> {
-    let resolved = context.resolve_record(record, None, &context.overrides);
-    let mut plan = context.plan_to_settle(record, resolved.map(|resolved| resolved.for_removal())).await?;
+    let mut plan = context.plan_to_settle(record, None).await?;
     (plan.actions.remove_config_on_destroy, plan.actions.shutdown_on_destroy) = (false, false);
     Ok(Plan { member: record.instance.clone(), ..plan })
 }
@@ -205,22 +204,6 @@ async fn if_gone(context: &Context, provider: &dyn Provider, record: Record) -> 
     };
     context.events.once(Event::Warning, format!("{} is not listed, but is not revoked: {doubt}", record.id));
     None
-}
-
-/// Those whose names are ids of this profile, and theirs alone.
-fn members(context: &Context, group: &Plan, listed: Vec<Instance>) -> Members {
-    let (mut members, mut doubled) = (Members::new(), HashSet::new());
-    for instance in listed {
-        match instance.name.parse().ok().filter(|id| group.id_pattern.iter().all(|pattern| pattern.matches(id))) {
-            Some(id) => doubled.extend(members.insert(MinionId::clone(&id), instance).map(|_| id)),
-            None => context.events.debug(format!("{} is outside id_pattern", instance.name)),
-        }
-    }
-    for id in doubled {
-        members.remove(&id);
-        context.events.once(Event::Warning, format!("several machines are named {id}, so none is enrolled as that"));
-    }
-    members
 }
 
 impl Setbacks {

@@ -8,6 +8,10 @@ use indexmap::IndexMap;
 
 use crate::error::{Code, Error};
 
+/// The limits of a file. In YAML, values count after aliases are expanded, and text once more for each 64 bytes.
+pub const DEEPEST: usize = 64;
+pub const MOST_VALUES: usize = 2_000_000;
+
 #[derive(Debug, Clone)]
 pub enum Origin {
     /// `base` is the folder against which the file's relative paths are read.
@@ -186,4 +190,8 @@ impl Node {
 
 pub fn join(path: &str, key: &str) -> String {
     if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") }
+}
+
+pub fn too_deep(origin: &Origin) -> Error {
+    origin.error(format!("the nesting is over the limit of {DEEPEST} levels"))
 }

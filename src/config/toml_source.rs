@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use toml::de::{DeTable, DeValue};
+use toml_parser::lexer::TokenKind::{Comma, Dot, Equals, LeftSquareBracket};
 
-use super::node::{Node, Origin, Table, Value};
+use super::node::{DEEPEST, MOST_VALUES, Node, Origin, Table, Value, too_deep};
 use super::read::must_be;
 use super::text::read_text;
 use crate::error::{Code, OrFail, Result};
@@ -72,13 +73,19 @@ fn read_file(path: &Path, base: &Path) -> Result<Node> {
         line: line_ends.partition_point(|end| *end < offset) + 1,
         base: base.clone(),
     };
+    // Counted before the tree is built, which takes a hundred times the file's size. Each of these starts a value.
+    let tokens = toml_parser::Source::new(&text).lex();
+    let mut values = tokens.filter(|token| matches!(token.kind(), Comma | Dot | Equals | LeftSquareBracket));
+    if let Some(excess) = values.nth(MOST_VALUES) {
+        return Err(origin_at(excess.span().start()).error("the file is over the limit of 2,000,000 values"));
+    }
     // Only the parser's message: its full form quotes the line, which may hold a secret.
     let table = DeTable::parse(&text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
         let line = text.lines().nth(line_ends.partition_point(|end| *end < offset)).unwrap_or_default();
         origin_at(offset).error(error.message()).hint(syntax_hint(line))
     })?;
-    convert(&DeValue::Table(table.into_inner()), origin_at(0), &origin_at)
+    convert(&DeValue::Table(table.into_inner()), origin_at(0), &origin_at, 0)
 }
 
 fn syntax_hint(line: &str) -> &'static str {
@@ -95,8 +102,9 @@ fn syntax_hint(line: &str) -> &'static str {
     }
 }
 
-fn convert(value: &DeValue<'_>, origin: Origin, origin_at: &dyn Fn(usize) -> Origin) -> Result<Node> {
+fn convert(value: &DeValue<'_>, origin: Origin, origin_at: &dyn Fn(usize) -> Origin, depth: usize) -> Result<Node> {
     let value = match value {
+        DeValue::Array(_) | DeValue::Table(_) if depth >= DEEPEST => return Err(too_deep(&origin)),
         DeValue::String(text) => Value::Text(text.to_string()),
         DeValue::Boolean(value) => Value::Bool(*value),
         DeValue::Datetime(time) => Value::Text(time.to_string()),
@@ -109,14 +117,17 @@ fn convert(value: &DeValue<'_>, origin: Origin, origin_at: &dyn Fn(usize) -> Ori
                 .ok_or_else(|| origin.error("this number is not finite").hint("put it in quotes"))?,
         ),
         DeValue::Array(items) => Value::List(
-            (items.iter().map(|item| convert(item.get_ref(), origin_at(item.span().start), origin_at)))
+            (items.iter().map(|item| convert(item.get_ref(), origin_at(item.span().start), origin_at, depth + 1)))
                 .collect::<Result<_>>()?,
         ),
         DeValue::Table(entries) => Value::Table(
             entries
                 .iter()
                 .map(|(key, item)| {
-                    Ok((key.get_ref().to_string(), convert(item.get_ref(), origin_at(key.span().start), origin_at)?))
+                    Ok((
+                        key.get_ref().to_string(),
+                        convert(item.get_ref(), origin_at(key.span().start), origin_at, depth + 1)?,
+                    ))
                 })
                 .collect::<Result<Table>>()?,
         ),
@@ -131,8 +142,9 @@ pub fn read_assignment(assignment: &str) -> Result<Node> {
     let (key, text) = assignment.split_once('=').ok_or_else(malformed)?;
     let path = key_path(key).ok_or_else(malformed)?;
 
-    let parsed =
-        DeValue::parse(text).ok().and_then(|value| convert(value.get_ref(), origin.clone(), &|_| origin.clone()).ok());
+    let parsed = DeValue::parse(text)
+        .ok()
+        .and_then(|value| convert(value.get_ref(), origin.clone(), &|_| origin.clone(), 0).ok());
     let value = match parsed.map(|node| node.value) {
         Some(Value::Integer(number)) if number.to_string() != text => Value::Text(text.to_owned()),
         Some(Value::Float(number)) if format!("{number:?}") != text => Value::Text(text.to_owned()),
@@ -186,6 +198,21 @@ mod tests {
             let node = read_assignment(&format!("grains.x={text}")).unwrap();
             assert_eq!(node.to_json(), json!({"grains": {"x": expected}}), "{text}");
         }
+    }
+
+    #[test]
+    fn a_file_is_held_to_the_limits() {
+        let read = |text: String| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, text).unwrap();
+            read_file(file.path(), Path::new("/")).map(drop).map_err(|error| error.message)
+        };
+        let nested = |depth| format!("a = {}{}", "[".repeat(depth), "]".repeat(depth));
+        assert_eq!(read(nested(60)), Ok(()));
+        for text in [nested(70), format!("a{} = 1", ".a".repeat(70))] {
+            assert!(read(text).unwrap_err().contains("over the limit of 64 levels"));
+        }
+        assert!(read(format!("a = [{}]", "1,".repeat(2_100_000))).unwrap_err().contains("2,000,000 values"));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 use serde::Serialize;
 
-use crate::error::Error;
+use crate::error::{Class, Error};
 use crate::master::Environment;
 use crate::model::{MinionId, Outcome, Trust, Version};
 
@@ -23,6 +23,9 @@ pub struct Report {
     /// What a failed run could not, or was told not to, undo.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left: Vec<String>,
+    /// What went wrong without making the run fail.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Error>,
 }
@@ -40,7 +43,13 @@ impl Report {
             changes: Vec::new(),
             pillar: Vec::new(),
             left: Vec::new(),
+            warnings: Vec::new(),
             error: None,
         }
+    }
+
+    pub fn failed(mut self, error: Error) -> Self {
+        self.outcome = if error.class() == Class::Refused { Outcome::Refused } else { Outcome::Failed };
+        Self { error: Some(error), changes: Vec::new(), fingerprint: None, ..self }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
 
-use super::handle::{Machine, succeeded};
+use super::handle::Machine;
 use crate::error::{Code, Error, OrFail, Result};
 use crate::ssh::Call;
 
@@ -63,7 +63,7 @@ pub struct Ran {
 }
 
 impl Machine {
-    pub async fn copy_file(&mut self, copy: &FileCopy) -> Result<()> {
+    pub async fn copy_file(&self, copy: &FileCopy) -> Result<()> {
         let reading = || format!("can't read {}", copy.local.display());
         let file = tokio::fs::File::open(&copy.local).await.or_fail(Code::Settings, reading)?;
         let metadata = file.metadata().await.or_fail(Code::Settings, reading)?;
@@ -72,16 +72,15 @@ impl Machine {
         self.upload(&format!("write {}", copy.remote), call, file.take(metadata.len()), drop).await.map(drop)
     }
 
-    pub async fn run_line(&mut self, line: &str) -> Result<Ran> {
-        let reply = self.shell().await?.call_within(&Call::new("run_line", &[line]), COMMAND_TIMEOUT).await?;
-        let reply = succeeded("run a command", reply)?;
+    pub async fn run_line(&self, line: &str) -> Result<Ran> {
+        let reply = self.call_within("run a command", Call::new("run_line", &[line]), Some(COMMAND_TIMEOUT)).await?;
         Ok(Ran {
             exit_status: reply.get("exit_status").map(str::to_owned),
             output: reply.all("output").map(str::to_owned).collect(),
         })
     }
 
-    pub async fn shut_down(&mut self) -> Result<()> {
+    pub async fn shut_down(&self) -> Result<()> {
         self.call("shut the machine down", Call::new("shut_down", &[])).await.map(drop)
     }
 }

@@ -44,9 +44,13 @@ pub struct Identity {
     pub cached_id: Option<String>,
     /// As written in somebody else's config; empty if it spans lines.
     pub foreign_master: Option<String>,
-    pub has_foreign_config: bool,
+    /// The files that somebody else wrote, and that set something.
+    pub foreign_config: Vec<String>,
     pub drop_in: Option<String>,
-    pub applied_grains: Option<String>,
+    /// Of the grains that provision last wrote.
+    pub applied_grains: Option<Sha256Digest>,
+    /// The grains file no longer has them.
+    pub grains_differ: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -54,6 +58,19 @@ pub struct Service {
     pub defined: bool,
     pub enabled: bool,
     pub running: bool,
+    pub masked: bool,
+    /// Its unit or script is not one that provision wrote.
+    pub foreign: bool,
+    /// It starts whatever agent is in our place for one.
+    pub runs_agent: bool,
+}
+
+/// A run whose shell has died, and which is neither committed nor undone.
+#[derive(Debug, Clone, Default)]
+pub struct Abandoned {
+    pub run: String,
+    /// A daemon that it started still runs, so it may have been proved.
+    pub is_serving: bool,
 }
 
 /// Any master on the machine.
@@ -75,6 +92,7 @@ pub struct Facts {
     pub identity: Identity,
     pub service: Service,
     pub master: LocalMaster,
+    pub abandoned: Option<Abandoned>,
     /// The address from which the machine saw us come.
     pub client_address: Option<String>,
     probed: Reply,
@@ -114,7 +132,14 @@ impl Facts {
         let key = |name| reply.text(name).filter(|text| !text.trim().is_empty()).map(PublicPem::from);
         let service = |name: &str| {
             let is = |state| reply.has(&format!("{name}_{state}"));
-            Service { defined: is("defined"), enabled: is("enabled"), running: is("running") }
+            Service {
+                defined: is("defined"),
+                enabled: is("enabled"),
+                running: is("running"),
+                masked: is("masked"),
+                foreign: is("foreign"),
+                runs_agent: is("runs_agent"),
+            }
         };
         let drop_in = reply.text("drop_in");
         let our_id = drop_in.iter().flat_map(|text| text.lines()).find_map(|line| line.strip_prefix("id:"));
@@ -140,8 +165,9 @@ impl Facts {
                 configured_id: our_id.or(reply.get("foreign_id")).map(scalar),
                 cached_id: reply.get("cached_id").map(|id| id.trim().to_owned()),
                 foreign_master: reply.all("foreign_master").last().map(scalar),
-                has_foreign_config: reply.has("foreign_file"),
-                applied_grains: reply.text("applied_grains"),
+                foreign_config: reply.all("foreign_file").map(str::to_owned).collect(),
+                applied_grains: reply.get("applied_grains").and_then(|text| text.parse().ok()),
+                grains_differ: reply.has("grains_differ"),
                 drop_in,
             },
             service: service("service"),
@@ -151,6 +177,10 @@ impl Facts {
                 has_launcher: reply.has("master_launcher"),
                 drop_in: reply.text("master_drop_in"),
             },
+            abandoned: (reply.get("unsettled") == Some("dead")).then(|| Abandoned {
+                run: reply.get("unsettled_run").unwrap_or("nameless").to_owned(),
+                is_serving: reply.has("unsettled_serves"),
+            }),
             client_address,
             probed: reply,
         })
@@ -165,6 +195,11 @@ impl Facts {
             Some("musl") => Err(unsupported("Salt's agent needs glibc, and the machine has musl", OWN_SALT)),
             _ => Ok(arch),
         }
+    }
+
+    /// Whether the minion's service would go on running another Salt than a new agent.
+    pub fn service_misses(&self, new_agent: bool) -> bool {
+        new_agent && self.service.defined && !self.service.runs_agent && self.init != Init::None
     }
 
     fn has(&self, tool: &str) -> bool {

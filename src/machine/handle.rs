@@ -1,86 +1,61 @@
-//! A machine with our scripts loaded in a root shell. It turns their failures into errors.
+//! A handle on a machine that we are logged in to. It turns the failures of our scripts into errors.
 
-use std::sync::LazyLock;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use tokio::io::AsyncRead;
 
+use super::channel::{Channel, Input};
 use crate::error::{Code, Error, Result};
+use crate::fault;
 use crate::model::MinionId;
-use crate::ssh::{Call, Connection, Reply, RootShell, quote};
+use crate::ssh::{Call, Reply};
 
-macro_rules! scripts {
-    ($($name:literal),*) => { concat!($(include_str!(concat!("../../bootstrap/", $name)),)*) };
-}
-
-pub(super) static LIBRARY: LazyLock<String> = LazyLock::new(|| {
-    let shell = scripts![
-        "common.sh",
-        "python.sh",
-        "transaction.sh",
-        "service.sh",
-        "probe.sh",
-        "agent.sh",
-        "extensions.sh",
-        "minion.sh",
-        "master.sh",
-        "host-key.sh",
-        "actions.sh"
-    ];
-    format!("{shell}\nCHECKS={}\nEXTEND={}", quote(scripts!["checks.py"]), quote(scripts!["extend.py"]))
-});
-
+#[derive(Clone)]
 pub struct Machine {
-    connection: Connection,
-    shell: Option<RootShell>,
+    pub(super) channel: Arc<dyn Channel>,
     /// The proxy minion that is meant, in place of the machine's own.
     pub(super) proxy: Option<MinionId>,
-    pub(super) has_nonce: bool,
+    pub(super) has_nonce: Arc<AtomicBool>,
 }
 
 impl Machine {
-    pub fn new(connection: Connection, proxy: Option<&MinionId>) -> Self {
-        Self { connection, shell: None, proxy: proxy.cloned(), has_nonce: false }
+    pub fn new(channel: Arc<dyn Channel>, proxy: Option<&MinionId>) -> Self {
+        Self { channel, proxy: proxy.cloned(), has_nonce: Arc::default() }
     }
 
-    /// The open shell, or a new one if the last call was cut short.
-    pub(super) async fn shell(&mut self) -> Result<&mut RootShell> {
-        if let Some(spent) = self.shell.take_if(|shell| !shell.is_usable()) {
-            spent.close().await;
-        }
-        if self.shell.is_none() {
-            let shell = self.connection.root_shell().await?;
-            shell.evaluate(&LIBRARY).await?;
-            if let Some(id) = &self.proxy {
-                shell.evaluate(Call::new("use_proxy", &[id.as_str()]).text()).await?;
-            }
-            self.shell = Some(shell);
-        }
-        Ok(self.shell.as_mut().expect("just opened"))
+    fn addressed(&self, call: Call) -> Call {
+        self.proxy.as_ref().map_or_else(Call::default, |id| Call::new("use_proxy", &[id.as_str()])).and(call)
     }
 
-    pub(super) async fn call(&mut self, doing: &str, call: Call) -> Result<Reply> {
-        succeeded(doing, self.shell().await?.call(&call).await?)
+    pub(super) async fn call(&self, doing: &str, call: Call) -> Result<Reply> {
+        self.call_within(doing, call, None).await
+    }
+
+    pub(super) async fn call_within(&self, doing: &str, call: Call, limit: Option<Duration>) -> Result<Reply> {
+        fault::step(doing)?;
+        succeeded(doing, self.channel.call(&self.addressed(call), limit).await?)
     }
 
     pub(super) async fn upload(
-        &mut self,
+        &self,
         doing: &str,
         call: Call,
-        payload: impl AsyncRead + Unpin,
-        progress: impl Fn(u64),
+        mut payload: impl AsyncRead + Unpin + Send,
+        progress: impl Fn(u64) + Sync,
     ) -> Result<Reply> {
-        succeeded(doing, self.shell().await?.upload(&call, payload, progress).await?)
+        fault::step(doing)?;
+        let input = Input { bytes: &mut payload, progress: &progress };
+        succeeded(doing, self.channel.upload(&self.addressed(call), input).await?)
     }
 
     pub async fn close(self) {
-        if let Some(shell) = self.shell {
-            shell.close().await;
-        }
-        self.connection.close().await;
+        self.channel.close().await;
     }
 }
 
-pub(super) fn succeeded(doing: &str, reply: Reply) -> Result<Reply> {
+fn succeeded(doing: &str, reply: Reply) -> Result<Reply> {
     if reply.status == 0 {
         return Ok(reply);
     }

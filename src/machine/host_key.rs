@@ -7,7 +7,7 @@ use crate::ssh::{Call, HostKey};
 
 impl Machine {
     /// Makes the key, but does not use it yet.
-    pub async fn mint_host_key(&mut self, events: &Events) -> Result<HostKey> {
+    pub async fn mint_host_key(&self, events: &Events) -> Result<HostKey> {
         let reply = self.call("make a host key", Call::new("await_cloud_init", &[]).then("mint_host_key", &[])).await?;
         match reply.get("cloud_init") {
             Some("124") => events.warn("cloud-init is still at work after 4 minutes; going on"),
@@ -18,7 +18,7 @@ impl Machine {
             .or_fail(Code::Machine, || "the new host key can't be read")
     }
 
-    pub async fn switch_host_key(&mut self) -> Result<()> {
+    pub async fn switch_host_key(&self) -> Result<()> {
         self.call("switch to the new host key", Call::new("switch_host_key", &[])).await.map(drop)
     }
 }

@@ -1,8 +1,8 @@
 //! The shell text that a joining machine is sent. `bootstrap/join.sh` runs it, and reports back.
 
 use super::facts::Facts;
-use super::handle::LIBRARY;
-use super::orders::{self, Files};
+use super::library::LIBRARY;
+use super::orders::{self, Files, Settlement};
 use crate::agent::{Agent, Payload};
 use crate::config::Requirement;
 use crate::ssh::{Call, quote};
@@ -17,6 +17,11 @@ pub fn script(url: &str, pin: &str) -> String {
 
 fn then_ask(call: Call, step: &str) -> String {
     call.then("next", &[step]).text().to_owned()
+}
+
+/// Has the machine settle a run that died on it, and begin again.
+pub fn settle_first(run: &str, how: Settlement) -> String {
+    format!("{}introduce \"${{1-}}\"\n", how.of(run).text())
 }
 
 /// All that can fail before the token is spent.

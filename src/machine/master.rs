@@ -17,19 +17,21 @@ pub fn master_config(plan: &Plan) -> String {
 }
 
 impl Machine {
-    pub async fn configure_master(&mut self, config: &str, facts: &Facts) -> Result<()> {
-        let call =
+    pub async fn configure_master(&self, config: &str, facts: &Facts) -> Result<()> {
+        let mut call =
             (Call::new("suspend_service", &[MASTER]).then("install_agent", &[]).then("put_master_config", &[config]))
-                .then("link_commands", &[MASTER, "salt", "salt-key", "salt-run", "salt-call", "salt-cp", "salt-ssh"])
-                .then("define_service", &[MASTER, &service_text(facts.init, MASTER, AGENT_FOLDER)]);
+                .then("link_commands", &[MASTER, "salt", "salt-key", "salt-run", "salt-call", "salt-cp", "salt-ssh"]);
+        if !facts.master.service.defined {
+            call = call.then("define_service", &[MASTER, &service_text(facts.init, MASTER, AGENT_FOLDER)]);
+        }
         self.call("write the master's files", call).await.map(drop)
     }
 
-    pub async fn start_master(&mut self) -> Result<()> {
+    pub async fn start_master(&self) -> Result<()> {
         self.call("start the master", Call::new("launch_service", &[MASTER])).await.map(drop)
     }
 
-    pub async fn diagnose_master(&mut self) -> Result<Diagnosis> {
+    pub async fn diagnose_master(&self) -> Result<Diagnosis> {
         self.call("read the master's log", Call::new("diagnose_master", &[])).await.map(|reply| Diagnosis::from(&reply))
     }
 }

@@ -6,9 +6,12 @@ use super::facts::{Facts, Identity};
 use super::yaml;
 use crate::config::Plan;
 use crate::error::{Code, Error, Result};
-use crate::model::{Destination, PublicPem, Trust};
+use crate::model::{Destination, PublicPem, Sha256Digest, Trust};
 
 pub(super) const HEADER: &str = "# Written by provision, which replaces it. Put your own settings in another file.\n";
+
+/// The probe reads the config back, in lines of up to 1 MiB.
+const LARGEST_CONFIG: usize = 1_000_000;
 
 const VERIFYING: [&str; 2] = ["verify_master_pubkey_sign", "always_verify_signature"];
 
@@ -28,7 +31,8 @@ pub struct MasterLink<'a> {
 #[derive(Debug, Clone)]
 pub struct MinionConfig {
     pub drop_in: String,
-    pub grains: String,
+    /// `None` if the machine has them.
+    pub grains: Option<String>,
     pub trust: Trust,
     pub anchor: PublicPem,
     /// Each master's address with its two ports. Empty if somebody else's config names the master.
@@ -74,9 +78,15 @@ impl MinionConfig {
                 json!({"driver": plan.driver.name(), "provider": plan.qualified_provider(), "profile": plan.profile});
             grains.insert("salt-cloud".into(), made_by);
         }
+        let (drop_in, grains) = (format!("{HEADER}{}", yaml::document(&options)), yaml::document(&grains));
+        if drop_in.len() > LARGEST_CONFIG {
+            return Err(Error::new(Code::Settings, "the `minion` options are over the limit of 1,000,000 bytes")
+                .hint("give it large values as pillar or grains"));
+        }
+        let applied = facts.identity.applied_grains.clone().unwrap_or_else(|| Sha256Digest::of(""));
         Ok(Self {
-            drop_in: format!("{HEADER}{}", yaml::document(&options)),
-            grains: yaml::document(&grains),
+            drop_in,
+            grains: Some(grains).filter(|grains| facts.identity.grains_differ || Sha256Digest::of(grains) != applied),
             trust: link.trust,
             anchor: link.anchor.clone(),
             masters: endpoints(&options)?,
@@ -95,7 +105,7 @@ impl MinionConfig {
         };
         Ok(Self {
             drop_in: drop_in.lines().map(retrust).collect(),
-            grains: identity.applied_grains.clone().unwrap_or_default(),
+            grains: None,
             trust: link.trust,
             anchor: link.anchor.clone(),
             masters: Vec::new(),

@@ -1,11 +1,13 @@
 //! Installs the minion. The work is done on the machine, by the scripts in `bootstrap/`.
 
 mod actions;
+mod channel;
 mod extensions;
 mod facts;
 mod handle;
 mod host_key;
 pub mod join;
+mod library;
 mod master;
 mod minion_config;
 mod orders;
@@ -13,12 +15,13 @@ mod steps;
 pub mod yaml;
 
 pub use actions::FileCopy;
+#[cfg(test)]
+pub use channel::Input;
+pub use channel::{Channel, SshChannel};
 pub use extensions::wheels_in;
-pub use facts::{Facts, Identity, Init};
+pub use facts::{Abandoned, Facts, Identity, Init, Service};
 pub use handle::Machine;
+pub use library::AGENT_FOLDER;
 pub use master::master_config;
 pub use minion_config::{MasterLink, MinionConfig};
-pub use orders::{Diagnosis, Files, NewKey, judge_configuration, judge_trial, nonce_path};
-pub use steps::Settlement;
-
-pub const AGENT_FOLDER: &str = "/opt/saltstack/salt";
+pub use orders::{Diagnosis, Files, NewKey, Settlement, judge_configuration, judge_trial, nonce_path};

@@ -36,6 +36,25 @@ pub enum NewKey {
     Waiting,
 }
 
+/// What becomes of a run's changes to a machine. Each is safe to repeat.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Settlement {
+    Commit,
+    Halt,
+    Undo,
+}
+
+impl Settlement {
+    pub(super) fn of(self, run: &str) -> Call {
+        let function = match self {
+            Self::Commit => "commit_run",
+            Self::Halt => "halt_run",
+            Self::Undo => "undo_run",
+        };
+        Call::new(function, &[run])
+    }
+}
+
 pub struct Diagnosis {
     pub running: bool,
     pub log: Vec<String>,
@@ -112,12 +131,11 @@ pub(super) fn configure(files: &Files<'_>, facts: &Facts, proxy: Option<&MinionI
     if let Some(config) = files.config {
         call = call.then("put_trust", &[config.anchor_file(), config.anchor.as_str()]);
         call = call.then("put_config", &[files.id.as_str(), &config.drop_in]);
-        let applied = facts.identity.applied_grains.as_deref().filter(|_| !files.take_over);
-        if applied.unwrap_or_default() != config.grains {
-            call = call.then("put_grains", &[&config.grains]);
+        if let Some(grains) = &config.grains {
+            call = call.then("put_grains", &[grains]);
         }
     }
-    if files.new_agent || !facts.service.defined {
+    if !facts.service.defined || facts.service_misses(files.new_agent) {
         let installed = facts.installed.as_ref().filter(|_| !files.new_agent);
         let folder = installed.and_then(|salt| salt.launcher.rsplit_once('/')).map(|(folder, _)| folder);
         let folder = ["/usr/bin", "/usr/local/bin"].into_iter().find(|known| Some(*known) == folder);
@@ -128,6 +146,9 @@ pub(super) fn configure(files: &Files<'_>, facts: &Facts, proxy: Option<&MinionI
 }
 
 pub fn judge_configuration(reply: &Reply, events: &Events) -> Result<()> {
+    for command in reply.all("kept_command").take(20) {
+        events.warn(format!("{command:.100} is not provision's, so it stays, and may run another Salt"));
+    }
     for option in reply.all("shadowed").take(20) {
         events.warn(format!("another file in /etc/salt overrides minion.{option:.100}"));
     }

@@ -1,12 +1,13 @@
 //! Each thing that can be asked of a machine, in one round trip.
 
 use std::path::Path;
+use std::sync::atomic::Ordering;
 
 use reqwest::Url;
 
 use super::facts::Facts;
 use super::handle::Machine;
-use super::orders::{self, Diagnosis, Files, NewKey};
+use super::orders::{self, Diagnosis, Files, NewKey, Settlement};
 use crate::agent::{Agent, LARGEST_TARBALL, Payload, damaged, shown};
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::{Event, Events};
@@ -20,31 +21,21 @@ pub struct Nonce {
     pub value: String,
 }
 
-/// What becomes of a run's changes to a machine. Each is safe to repeat.
-#[derive(Clone, Copy)]
-pub enum Settlement {
-    Commit,
-    Halt,
-    Undo,
-}
-
 impl Machine {
-    /// With `tidy`, first undoes any run that died here and that we have no journal of.
-    pub async fn probe(&mut self, tidy: bool) -> Result<Facts> {
-        let call = if tidy { Call::new("settle_abandoned_run", &[]) } else { Call::default() };
-        let reply = self.call("probe the machine", call.then("probe", &[])).await?;
+    pub async fn probe(&self) -> Result<Facts> {
+        let reply = self.call("probe the machine", Call::new("probe", &[])).await?;
         if reply.get("unsettled") == Some("live") {
             return Err(Error::new(Code::Busy, "another run of provision is changing this machine")
                 .hint("wait for it to end, then try again"));
         }
-        Facts::read(reply, self.shell().await?.client_address.clone())
+        Facts::read(reply, self.channel.client_address().await?)
     }
 
-    pub async fn begin(&mut self, run: &str, facts: &Facts) -> Result<()> {
+    pub async fn begin(&self, run: &str, facts: &Facts) -> Result<()> {
         self.call("begin", Call::new("begin_run", &[run, orders::probed_key(facts)])).await.map(drop)
     }
 
-    pub async fn push(&mut self, agent: &Agent, file: &Path, payload: &Payload, events: &Events) -> Result<()> {
+    pub async fn push(&self, agent: &Agent, file: &Path, payload: &Payload, events: &Events) -> Result<()> {
         let file = tokio::fs::File::open(file).await.map_err(|_| damaged())?;
         // The machine reads exactly this many bytes; any more would reach its shell.
         if file.metadata().await.or_fail(Code::State, || "can't read the cached agent")?.len() != payload.bytes {
@@ -58,7 +49,7 @@ impl Machine {
     }
 
     /// Has the machine fetch `agent` from `url`, and check it.
-    pub async fn pull(&mut self, agent: &Agent, url: &Url) -> Result<()> {
+    pub async fn pull(&self, agent: &Agent, url: &Url) -> Result<()> {
         let protocols = if url.scheme() == "https" { "=https" } else { "=http,https" };
         // A URL is printable ASCII, in which curl's config escapes what JSON does.
         let config = format!("url = {}\nproto = \"{protocols}\"\n", serde_json::Value::from(url.as_str()));
@@ -67,17 +58,17 @@ impl Machine {
     }
 
     /// Returns the version that the agent reports.
-    pub async fn preflight(&mut self, masters: &[(String, [u16; 2])], events: &Events) -> Result<Option<Version>> {
+    pub async fn preflight(&self, masters: &[(String, [u16; 2])], events: &Events) -> Result<Option<Version>> {
         orders::judge_trial(&self.call("try the agent", orders::trial(masters)).await?, masters, events)
     }
 
     /// Whether the machine has the private half of its public key.
-    pub async fn holds_its_key(&mut self) -> Result<bool> {
+    pub async fn holds_its_key(&self) -> Result<bool> {
         Ok(self.call("check the minion's key", Call::new("check_key", &[])).await?.has("key_pair"))
     }
 
     /// Returns the public half of any new key.
-    pub async fn configure(&mut self, files: &Files<'_>, facts: &Facts, events: &Events) -> Result<Option<PublicPem>> {
+    pub async fn configure(&self, files: &Files<'_>, facts: &Facts, events: &Events) -> Result<Option<PublicPem>> {
         let reply = self.call("write the minion's files", orders::configure(files, facts, self.proxy.as_ref())).await?;
         if let Some(backup) = reply.get("backup") {
             events.note(format!("its old keys and config are kept on it, in {backup}"));
@@ -98,57 +89,58 @@ impl Machine {
     }
 
     /// `None` takes a staged key away again.
-    pub async fn stage_signing_key(&mut self, key: Option<&PublicPem>) -> Result<()> {
+    pub async fn stage_signing_key(&self, key: Option<&PublicPem>) -> Result<()> {
         let call =
             key.map_or(Call::new("unstage_signing_key", &[]), |key| Call::new("stage_signing_key", &[key.as_str()]));
         self.call("stage the signing key", call).await.map(drop)
     }
 
-    pub async fn start_minion(&mut self) -> Result<()> {
+    pub async fn start_minion(&self) -> Result<()> {
         self.call("start the minion", orders::start(self.proxy.as_ref())).await.map(drop)
     }
 
-    pub async fn diagnose(&mut self) -> Result<Diagnosis> {
+    pub async fn diagnose(&self) -> Result<Diagnosis> {
         self.call("read the minion's log", Call::new("diagnose", &[])).await.map(|reply| Diagnosis::from(&reply))
     }
 
-    pub async fn leave_nonce(&mut self) -> Result<Nonce> {
-        self.has_nonce = true;
+    pub async fn leave_nonce(&self) -> Result<Nonce> {
+        self.has_nonce.store(true, Ordering::Relaxed);
         let (call, value) = orders::leave_nonce();
         let reply = self.call("leave a nonce", call).await?;
         Ok(Nonce { path: orders::nonce_path(&reply)?.to_owned(), value })
     }
 
-    pub async fn remove_nonce(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.has_nonce) {
+    pub async fn remove_nonce(&self) -> Result<()> {
+        if self.has_nonce.swap(false, Ordering::Relaxed) {
             self.call("remove the nonce", Call::new("remove_nonce", &[])).await?;
         }
         Ok(())
     }
 
-    pub async fn settle(&mut self, run: &str, how: Settlement) -> Result<()> {
-        let (doing, function) = match how {
-            Settlement::Commit => ("remove what was replaced", "commit_run"),
-            Settlement::Halt => ("stop what was started", "halt_run"),
-            Settlement::Undo => ("restore the machine", "undo_run"),
+    /// `false` if the machine has no unsettled run of that name.
+    pub async fn settle(&self, run: &str, how: Settlement) -> Result<bool> {
+        let doing = match how {
+            Settlement::Commit => "remove what was replaced",
+            Settlement::Halt => "stop what was started",
+            Settlement::Undo => "restore the machine",
         };
-        self.call(doing, Call::new(function, &[run])).await.map(drop)
+        Ok(self.call(doing, how.of(run)).await?.has("resumed"))
     }
 
-    pub async fn install_agent(&mut self) -> Result<()> {
+    pub async fn install_agent(&self) -> Result<()> {
         self.call("put the agent in place", Call::new("install_agent", &[])).await.map(drop)
     }
 
-    pub async fn remove_minion(&mut self, run: &str, purge: bool, events: &Events) -> Result<()> {
+    pub async fn remove_minion(&self, run: &str, purge: bool, events: &Events) -> Result<()> {
         let call = Call::new("remove_minion", if purge { &["purge"] } else { &[] });
         self.remove("remove the minion", run, call, events).await
     }
 
-    pub async fn remove_agent(&mut self, run: &str, events: &Events) -> Result<()> {
+    pub async fn remove_agent(&self, run: &str, events: &Events) -> Result<()> {
         self.remove("remove the agent", run, Call::new("purge_agent", &[]), events).await
     }
 
-    async fn remove(&mut self, doing: &str, run: &str, call: Call, events: &Events) -> Result<()> {
+    async fn remove(&self, doing: &str, run: &str, call: Call, events: &Events) -> Result<()> {
         let reply = self.call(doing, Call::new("begin_removal", &[run]).and(call)).await?;
         if let Some(why) = reply.get("kept") {
             events.note(format!("Salt stays on the machine, since {why}"));

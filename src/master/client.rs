@@ -138,6 +138,7 @@ impl Client {
     }
 
     fn send(&self, operation: &str, arguments: Value) -> Result<oneshot::Receiver<Result<Value, Fault>>> {
+        crate::fault::step(operation)?;
         let number = self.next_number.fetch_add(1, Ordering::Relaxed);
         let (sender, reply) = oneshot::channel();
         {

@@ -17,6 +17,8 @@ pub struct Facts {
     pub stores_signature: bool,
     /// Where its own keys are, if they are plain files that no cluster shares.
     pub own_pki_dir: Option<String>,
+    #[serde(default)]
+    pub in_cluster: bool,
     pub interface: String,
     pub publish_port: u16,
     pub return_port: u16,

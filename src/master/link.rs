@@ -1,18 +1,16 @@
 //! One running bridge, and what can be asked of its master.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Map, Value, json};
 
 use super::client::Client;
 use super::facts::Facts;
-use super::launch;
+use super::launch::Pipes;
 use super::location::Location;
 use crate::error::Result;
 use crate::event::{Event, Events};
 use crate::model::{Keys, MinionId, PublicPem};
-use crate::ssh::Credentials;
 
 pub struct Link {
     /// As records name it.
@@ -23,16 +21,25 @@ pub struct Link {
     pub(super) client: Client,
     events: Events,
     rotation_asked: AtomicBool,
+    /// The bridge does one thing at a time and can't be interrupted, so slow requests queue here instead.
+    pub(super) slow_turn: tokio::sync::Mutex<()>,
 }
 
 impl Link {
-    pub(super) async fn open(location: &Location, credentials: &Arc<Credentials>, events: &Events) -> Result<Self> {
-        let pipes = launch::launch(location, "work", credentials, events).await?;
+    pub async fn over(pipes: Pipes, location: &Location, events: &Events) -> Result<Self> {
         let host = pipes.host.clone();
         let (client, facts) = Client::start(pipes, location, events).await?;
         events.debug(format!("the master is Salt {}; its minions are {}", facts.version, facts.trust()));
         let (name, events) = (location.to_string(), events.clone());
-        Ok(Self { name, facts, host, client, events, rotation_asked: AtomicBool::new(false) })
+        Ok(Self {
+            name,
+            facts,
+            host,
+            client,
+            events,
+            rotation_asked: AtomicBool::new(false),
+            slow_turn: Default::default(),
+        })
     }
 
     /// Where a minion can expect it, if that is known.
@@ -64,11 +71,28 @@ impl Link {
         self.client.request("swap_keys", json!({"minion": minion, "keys": keys, "if_accepted": if_accepted})).await
     }
 
-    /// Drops the session key and cached data of a key that has been removed, and announces the removal.
+    /// Like `swap_keys` with none, but a rejection stays: that is the admin's word.
+    pub async fn clear_keys(&self, minion: &MinionId, if_accepted: &[Option<&PublicPem>]) -> Result<Option<Keys>> {
+        let left = Keys { rejected: self.keys(minion).await?.rejected, ..Keys::default() };
+        Ok(self.swap_keys(minion, &left, if_accepted).await?.then_some(left))
+    }
+
+    /// Drops the session key and cached data of a key that has been removed.
     pub async fn forget(&self, minion: &MinionId) -> Result<()> {
-        self.client.request::<()>("forget", json!({"minion": minion})).await?;
-        self.fire("salt/key", json!({"result": true, "act": "delete", "id": minion})).await;
-        Ok(())
+        self.client.request("forget", json!({"minion": minion})).await
+    }
+
+    /// Fires `salt/key` for the keys that an id has `now`. The peers in a 3008 cluster copy each such event into the
+    /// store, so there it must have the key, and must never be a deletion that has been overtaken.
+    pub async fn announce_keys(&self, minion: &MinionId, now: &Keys, revoked_one: bool) {
+        let held = [("reject", &now.rejected), ("accept", &now.accepted), ("pend", &now.pending)];
+        let held = held.into_iter().find_map(|(act, key)| Some((act, key.as_ref()?)));
+        if revoked_one && (held.is_none() || !self.facts.in_cluster) {
+            self.fire("salt/key", json!({"result": true, "act": "delete", "id": minion})).await;
+        }
+        if let Some((act, key)) = held.filter(|(act, _)| *act == "accept" || self.facts.in_cluster) {
+            self.fire("salt/key", json!({"result": true, "act": act, "id": minion, "pub": key})).await;
+        }
     }
 
     /// Cuts off connected minions whose keys have gone. The master does it at most once per interval.

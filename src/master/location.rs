@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::path::PathBuf;
 
+use crate::error::{Code, Error, Result};
 use crate::ssh::Target;
 
 const SEPARATOR: &str = " and ";
@@ -39,6 +40,13 @@ impl Locations {
     pub fn cover(&self, recorded: &str) -> bool {
         let own = self.to_string();
         Self::names_in(recorded).all(|name| Self::names_in(&own).any(|own| own == name))
+    }
+
+    pub fn check_cover(&self, recorded: Option<&String>) -> Result<()> {
+        recorded.filter(|master| !self.cover(master)).map_or(Ok(()), |master| {
+            Err(Error::new(Code::Usage, format!("its record is of the master at {master}, not {self}"))
+                .hint("choose that master with -c or --master, or other records with --state"))
+        })
     }
 }
 

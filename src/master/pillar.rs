@@ -55,6 +55,7 @@ pub struct PillarChange {
 impl Link {
     /// It renders only the top files.
     pub async fn pillar_rules(&self, asker: &Asker<'_>) -> Result<Vec<Environment>> {
+        let _turn = self.slow_turn.lock().await;
         self.client.request("pillar_rules", json!(asker)).await
     }
 

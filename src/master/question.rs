@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use super::Master;
 use super::client::{self, News};
+use super::link::Link;
 use crate::error::Result;
 use crate::model::MinionId;
 
@@ -18,7 +19,7 @@ pub struct Watch {
 }
 
 pub struct Question<'a> {
-    master: &'a Master,
+    links: &'a [Link],
     watch: Watch,
     /// The function, then its arguments.
     job: Vec<&'a str>,
@@ -28,10 +29,9 @@ pub struct Question<'a> {
 }
 
 impl<'a> Question<'a> {
-    /// It is first sent after `delay`, or as soon as the minion starts.
-    pub fn new(master: &'a Master, watch: Watch, job: &[&'a str], delay: Duration) -> Self {
+    pub(super) fn new(links: &'a [Link], watch: Watch, job: &[&'a str], delay: Duration) -> Self {
         let (due, interval) = (Instant::now() + delay, Duration::from_secs(1));
-        Self { master, watch, job: job.to_vec(), sent: Vec::new(), due, interval }
+        Self { links, watch, job: job.to_vec(), sent: Vec::new(), due, interval }
     }
 
     /// `None` if there is none by `until`.
@@ -44,11 +44,17 @@ impl<'a> Question<'a> {
                 Ok(Some(News::Returned { .. })) => {}
                 Err(_) if Instant::now() >= until => return Ok(None),
                 Err(_) => {
-                    self.sent.extend(self.master.publish(self.watch.minion.as_str(), &self.job).await?);
+                    self.sent.extend(publish(self.links, self.watch.minion.as_str(), &self.job).await?);
                     self.due = Instant::now() + self.interval;
                     self.interval = (self.interval * 2).min(Duration::from_secs(5));
                 }
             }
         }
     }
+}
+
+/// Sends a job through each master, since a minion may be with any of them. Returns its ids.
+pub(super) async fn publish(links: &[Link], minion: &str, job: &[&str]) -> Result<Vec<String>> {
+    let sent = join_all(links.iter().map(|link| link.publish(minion, job))).await;
+    if sent.iter().any(Result::is_ok) { Ok(sent.into_iter().flatten().collect()) } else { sent.into_iter().collect() }
 }

@@ -33,10 +33,15 @@ fn since_1970() -> Duration {
 
 impl Attempt {
     pub fn new(notes: Value) -> Self {
-        Self { token: super::random_token(), started: since_1970().as_secs(), notes }
+        Self { token: random_token(), started: since_1970().as_secs(), notes }
     }
 
     pub fn age(&self) -> Duration {
         since_1970().saturating_sub(Duration::from_secs(self.started))
     }
+}
+
+/// 128 random bits in hex, for names that must not collide or be guessed.
+pub fn random_token() -> String {
+    hex::encode(rand::random::<[u8; 16]>())
 }

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use super::Destination;
+use super::destination::Destination;
 
 /// A master as the user names it: `ssh://[USER@]HOST[/CONFIG_DIR]`, or a config folder on this machine.
 #[derive(Debug, Clone, PartialEq, Eq)]

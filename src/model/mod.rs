@@ -32,7 +32,7 @@ use serde::{Deserialize, Serialize};
 
 pub use destination::{Destination, HostKeyPin};
 pub use id::MinionId;
-pub use instance::{Attempt, Instance};
+pub use instance::{Attempt, Instance, random_token};
 pub use key::{Keys, PublicPem};
 pub use master_place::MasterPlace;
 pub use release::{Arch, Sha256Digest, Version};
@@ -93,9 +93,4 @@ pub enum Outcome {
 
 pub fn seconds_since_1970() -> u64 {
     std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
-}
-
-/// 128 random bits in hex, for names that must not collide or be guessed.
-pub fn random_token() -> String {
-    hex::encode(rand::random::<[u8; 16]>())
 }

@@ -73,6 +73,12 @@ impl FromStr for Arch {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Sha256Digest([u8; 32]);
 
+impl Sha256Digest {
+    pub fn of(text: &str) -> Self {
+        <sha2::Sha256 as sha2::Digest>::new_with_prefix(text).into()
+    }
+}
+
 impl From<sha2::Sha256> for Sha256Digest {
     fn from(hasher: sha2::Sha256) -> Self {
         Self(sha2::Digest::finalize(hasher).into())

@@ -14,6 +14,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
+use super::mask::masked;
 use super::{Access, Draft, Provider, Vouch, process};
 use crate::config::PluginSettings;
 use crate::error::{Code, Error, Result};
@@ -77,21 +78,25 @@ impl Plugin {
                 .hint("check `command`, and that the file is executable"),
         })?;
 
-        let conceal = |text: &str| token.map_or_else(|| text.to_owned(), |token| text.replace(token, "********"));
+        let conceal = |text: &str| token.map_or_else(|| text.to_owned(), |token| masked(text, token));
         let said = process::tail(&conceal(&ran.stderr));
         said.iter().for_each(|line| self.events.debug(format!("plugin: {line}")));
         let broken = |what| {
             fail(Code::Provider, what).hint("the plugin must speak protocol 1; see docs/plugin.md").log(said.clone())
         };
-        match read_reply(&conceal(&ran.stdout)) {
+        // A result is stored, so the token is taken out of it. Only the whole, since a part may be a machine's name.
+        let escaped = token.map(|token| json!(token).to_string());
+        let stdout =
+            escaped.map_or(ran.stdout.clone(), |token| ran.stdout.replace(&token[1..token.len() - 1], "********"));
+        match read_reply(&stdout) {
             Ok(Err(Complaint { message, hint, temporary })) => Err(fail(
                 if temporary { Code::ProviderUnavailable } else { Code::Provider },
-                format!("says: {message}"),
+                format!("says: {}", conceal(&message)),
             )
-            .hint(hint.unwrap_or_else(|| "mend that, then try again".into()))),
+            .hint(hint.map_or_else(|| "mend that, then try again".into(), |hint| conceal(&hint)))),
             _ if !ran.status.success() => Err(broken(format!("ended with {}", ran.status))),
             Ok(Ok(result)) => Ok(result),
-            Err(why) => Err(broken(why)),
+            Err(why) => Err(broken(conceal(&why))),
         }
     }
 }
@@ -214,6 +219,19 @@ mod tests {
         ] {
             let message = failure(script).await.message;
             assert!(message.starts_with("the plugin sh, asked to find, ") && message.contains(expected), "{message}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_token_that_needs_escapes_is_not_repeated() {
+        let echo = r#"read -r request; printf '%s\n' "$request" >&2; token=${request##*:\"}
+            printf '{"protocol": 1, "error": {"message": "bad %s}' "$token""#;
+        for token in ["CANARY\"quote", "CANARY\\back", "CANARY\nline2", r#"{"key": "CANARY"}"#] {
+            for script in ["cat >&2", "set -x; request=$(cat)", echo] {
+                let plugin = Plugin { token: Some(token.into()), ..plugin(script, "/".as_ref()) };
+                let shown = json!(plugin.find("web").await.unwrap_err()).to_string();
+                assert!(shown.contains("********") && !shown.contains("CANARY"), "{shown}");
+            }
         }
     }
 

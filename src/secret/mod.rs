@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
@@ -18,6 +18,7 @@ use crate::error::{Code, Error, Result};
 
 /// Long enough for a password manager to ask its own question.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
+const LARGEST_SECRET: usize = 1 << 20;
 
 /// A value, or why there is none.
 type Fetched<T = String> = Result<T, String>;
@@ -53,9 +54,10 @@ impl Secrets {
             SecretSource::Literal(secret) => return Ok(secret.clone()),
             SecretSource::Pgp(message) => Ok(message.clone()),
             SecretSource::Env(name) => std::env::var(name).map_err(|_| format!("the variable {name} is not set")),
-            SecretSource::File(path) => {
-                tokio::fs::read_to_string(path).await.map_err(|error| format!("can't read {}: {error}", path.display()))
-            }
+            SecretSource::File(path) => match tokio::fs::File::open(path).await {
+                Ok(file) => within_limit(file).await.map_err(|why| format!("{}: {why}", path.display())),
+                Err(error) => Err(format!("can't read {}: {error}", path.display())),
+            },
             SecretSource::Command(words) => once(&self.from_commands, words, output_of(words, "")).await,
             SecretSource::Vault { path, field } => self.vault_field(path, field.as_deref()).await,
         };
@@ -131,19 +133,25 @@ async fn output_of(words: &[String], input: &str) -> Fetched {
     let run = async {
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut child = command.kill_on_drop(true).spawn()?;
-        let mut stdin = child.stdin.take().expect("piped");
+        let mut child =
+            command.kill_on_drop(true).spawn().map_err(|error| format!("its command did not start: {error}"))?;
+        let (mut stdin, stdout) = (child.stdin.take().expect("piped"), child.stdout.take().expect("piped"));
         // Its exit status says more than a pipe that it has closed.
-        tokio::join!(async move { stdin.write_all(input.as_bytes()).await }, child.wait_with_output()).1
+        let (_, printed) = tokio::join!(async move { stdin.write_all(input.as_bytes()).await }, within_limit(stdout));
+        let text = printed.map_err(|why| format!("what its command printed: {why}"))?;
+        let status = child.wait().await.map_err(|error| error.to_string())?;
+        if status.success() { Ok(text) } else { Err(format!("its command ended with {status}")) }
     };
-    let output = tokio::time::timeout(COMMAND_TIMEOUT, run)
-        .await
-        .map_err(|_| "its command did not finish in 2 minutes")?
-        .map_err(|error| format!("its command did not start: {error}"))?;
-    if !output.status.success() {
-        return Err(format!("its command ended with {}", output.status));
+    tokio::time::timeout(COMMAND_TIMEOUT, run).await.map_err(|_| "its command did not finish in 2 minutes")?
+}
+
+async fn within_limit(source: impl AsyncRead + Unpin) -> Fetched {
+    let mut bytes = Vec::new();
+    source.take(LARGEST_SECRET as u64 + 1).read_to_end(&mut bytes).await.map_err(|error| error.to_string())?;
+    if bytes.len() > LARGEST_SECRET {
+        return Err("it is over the limit of 1 MiB".into());
     }
-    String::from_utf8(output.stdout).map_err(|_| "its command did not print text".into())
+    String::from_utf8(bytes).map_err(|_| "it is not UTF-8 text".into())
 }
 
 #[cfg(test)]
@@ -160,6 +168,14 @@ mod tests {
         std::fs::write(&file, "\u{feff} pass word \r\n").unwrap();
         let secret = Secrets::default().resolve("k", &SecretSource::File(file.path().into())).await.unwrap();
         assert_eq!(secret.expose_secret(), " pass word ");
+    }
+
+    #[tokio::test]
+    async fn an_endless_source_is_refused() {
+        for source in [SecretSource::File("/dev/zero".into()), shell("yes")] {
+            let error = Secrets::default().resolve("k", &source).await.unwrap_err();
+            assert!(error.message.ends_with("over the limit of 1 MiB"), "{error}");
+        }
     }
 
     #[tokio::test]

@@ -9,6 +9,9 @@ use serde_json::{Map, Value};
 use crate::config::VaultSettings;
 use crate::error::causes;
 
+/// It has all the fields of a path.
+const LARGEST_REPLY: usize = 16 << 20;
+
 pub struct Vault {
     client: Client,
     address: Url,
@@ -82,8 +85,14 @@ impl Vault {
         if let Some(namespace) = &self.namespace {
             request = request.header("X-Vault-Namespace", namespace);
         }
-        let response =
-            request.send().await.map_err(|error| format!("Vault did not answer: {}", causes(&error.without_url())))?;
-        Ok((response.status(), response.json().await.unwrap_or_default()))
+        let unanswered = |error: reqwest::Error| format!("Vault did not answer: {}", causes(&error.without_url()));
+        let (mut response, mut body) = (request.send().await.map_err(unanswered)?, Vec::new());
+        while let Some(chunk) = response.chunk().await.map_err(unanswered)? {
+            body.extend(chunk);
+            if body.len() > LARGEST_REPLY {
+                return Err("Vault's reply is over the limit of 16 MiB".into());
+            }
+        }
+        Ok((response.status(), serde_json::from_slice(&body).unwrap_or_default()))
     }
 }

@@ -12,9 +12,11 @@ use super::log::{AuditLog, Entry};
 use super::token::{Scope, Terms, Use};
 use crate::config;
 use crate::error::{Class, Code, Error, Result};
-use crate::lifecycle::{self, Context, Progress, Request, Voucher};
+use crate::lifecycle::Context;
+use crate::lifecycle::join::{self, Admission, Progress, Request};
 use crate::model::{MinionId, PublicPem, seconds_since_1970};
 use crate::ssh::Reply;
+use crate::state::Journal;
 
 /// How long the settings, and the master's keys and ports, are taken to stay as they were.
 const CONTEXT_LIFETIME: Duration = Duration::from_secs(30);
@@ -48,7 +50,7 @@ struct Presented<'a> {
 }
 
 #[async_trait]
-impl Voucher for Presented<'_> {
+impl Admission for Presented<'_> {
     fn id(&self) -> &str {
         &self.terms.id
     }
@@ -142,8 +144,8 @@ impl Desk {
             let host = reqwest::Url::parse(&terms.url)
                 .ok()
                 .and_then(|url| Some(url.host_str()?.trim_matches(['[', ']']).to_owned()));
-            let voucher = Presented { desk: self, entry, terms, host: host.unwrap_or_default() };
-            lifecycle::advance(&context, &plan, &voucher, request, said, entry.from).await
+            let admission = Presented { desk: self, entry, terms, host: host.unwrap_or_default() };
+            join::advance(&context, &plan, &admission, request, said, entry.from).await
         };
         match advanced.await {
             Ok(Some(Progress { orders, decision: Some(decision), key })) => {
@@ -157,7 +159,7 @@ impl Desk {
             Err(error) => {
                 self.drop_context_older_than(SHORTEST_LIFETIME);
                 // New settings or a new bridge may mend it, and a master that is restarting will be back.
-                let may_pass = !is_fresh || [Code::MasterStopped, Code::Master].contains(&error.code);
+                let may_pass = !is_fresh || error.code == Code::Master;
                 Err(if may_pass && error.class() != Class::Temporary {
                     Error { code: Code::Busy, ..error }
                 } else {
@@ -168,46 +170,45 @@ impl Desk {
     }
 
     /// The time for which we were away is not the machines' fault.
-    pub fn extend_deadlines(&self) -> Result<()> {
-        let store = &self.base.store;
-        for id in store.unsettled_ids()? {
-            if let Some(_lock) = store.try_lock(&id)?
-                && let Some(mut journal) = store.journal(&id)?.filter(|journal| journal.deadline.is_some())
-            {
-                journal.deadline = journal.deadline.max(Some(seconds_since_1970() + SECONDS_AFTER_RESTART));
-                store.save_journal(&journal)?;
-            }
+    pub async fn extend_deadlines(&self) -> Result<()> {
+        for Journal { record, .. } in self.joins()? {
+            let plan = self.base.plan_to_settle(&record, None).await;
+            let extended =
+                async { join::extend(&self.base, &plan?, seconds_since_1970() + SECONDS_AFTER_RESTART).await };
+            extended.await.unwrap_or_else(|error| self.base.events.about(&record.id).warn(error.message));
         }
         Ok(())
     }
 
+    fn joins(&self) -> Result<impl Iterator<Item = Journal>> {
+        let all = self.base.store.journals()?.passing_over(&self.base.events);
+        Ok(all.into_iter().filter(|left| left.deadline.is_some()))
+    }
+
     pub async fn reap(&self) -> Result<()> {
         self.drop_context_older_than(CONTEXT_LIFETIME);
-        let is_due = |token: &str, deadline: u64| {
-            deadline + GRACE_SECONDS <= seconds_since_1970() || self.ledger.get(token).is_ok_and(|terms| terms.revoked)
+        let is_revoked = |token: &String| self.ledger.get(token).is_ok_and(|terms| terms.revoked);
+        let is_due = |left: &Journal| {
+            left.deadline.is_some()
+                && (!left.is_joining(seconds_since_1970() - GRACE_SECONDS) || left.record.token.iter().any(is_revoked))
         };
         let mut outcome = Ok(());
-        for id in self.base.store.unsettled_ids()? {
+        for Journal { record, .. } in Vec::from_iter(self.joins()?.filter(is_due)) {
             let reaped = async {
-                let Some(record) = lifecycle::overdue_join(&self.base, &id, is_due)?.map(|journal| journal.record)
-                else {
-                    return Ok(());
-                };
-                if !lifecycle::reap(&self.context()?.0, &id, is_due).await? {
+                let (context, _) = self.context()?;
+                if !join::reap(&context, &context.plan_to_settle(&record, None).await?, is_due).await? {
                     return Ok(());
                 }
-                let fingerprint = record.minion.map(|minion| minion.public_key.fingerprint());
-                let message = Some("it did not prove itself".into());
                 self.log(&Entry {
                     decision: "revoked",
-                    token: record.token,
-                    id: Some(id.clone()),
-                    fingerprint,
-                    message,
+                    token: record.token.clone(),
+                    id: Some(record.id.clone()),
+                    fingerprint: record.minion.as_ref().map(|minion| minion.public_key.fingerprint()),
+                    message: Some("it did not prove itself".into()),
                     ..Entry::default()
                 })
             };
-            outcome = outcome.and(reaped.await.map_err(|error| Error { message: format!("{id}: {error}"), ..error }));
+            outcome = outcome.and(reaped.await.map_err(|error| error.about(&record.id)));
         }
         outcome.inspect_err(|_| self.drop_context_older_than(SHORTEST_LIFETIME))
     }

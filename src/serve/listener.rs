@@ -35,7 +35,7 @@ pub async fn serve(context: Arc<Context>, address: SocketAddr) -> Result<()> {
         .or_fail(Code::Usage, || format!("can't listen on {address}"))
         .map_err(|error| error.hint("see whether `provision serve` runs already, or choose another --listen"))?;
     desk.ledger.set_service_address(address)?;
-    desk.extend_deadlines()?;
+    desk.extend_deadlines().await?;
     desk.log(&Entry {
         decision: "listening",
         message: Some(format!("{address}, key {}", desk.identity.pin())),
@@ -103,5 +103,78 @@ async fn keep_house(service: &Service) {
         }
         service.limits.forget_idle_sources();
         sleep(REAPING_INTERVAL).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::io::{Read, Write};
+    use std::net::{IpAddr, Ipv4Addr};
+
+    use axum::body::{Body, Bytes};
+    use hyper::service::Service as _;
+    use secrecy::ExposeSecret;
+    use tokio::task::spawn_blocking;
+    use tokio::time::Instant;
+
+    use super::*;
+    use crate::testing::admin::{Admin, Said, block_on, token_for};
+
+    async fn service(admin: &Admin) -> Service {
+        let context = admin.opening("").unwrap().open(Arc::new(Said::default())).unwrap();
+        Service {
+            desk: Arc::new(Desk::open(context).await.unwrap()),
+            limits: Arc::default(),
+            tasks: TaskTracker::new(),
+        }
+    }
+
+    /// The clock stands still while a blocking task runs, so no limit can pass during one.
+    #[test]
+    fn silent_callers_hold_nobody_up_and_are_dropped_in_time() {
+        let admin = Admin::new();
+        block_on(async {
+            let service = service(&admin).await;
+            let tls = TlsAcceptor::from(Arc::new(service.desk.identity.tls_config().unwrap()));
+            let (listener, address) = listen((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+            let connect = move || {
+                let stream = std::net::TcpStream::connect(address).unwrap();
+                stream.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+                stream
+            };
+            let callers = async {
+                let called = spawn_blocking(move || {
+                    let (silent, mut last) = (Vec::from_iter((0..300).map(|_| connect())), connect());
+                    last.write_all(b"no TLS\r\n").unwrap();
+                    assert_ne!(last.read(&mut [0]).unwrap(), 0, "it gets an alert");
+                    silent
+                });
+                let mut silent = called.await.unwrap();
+                assert!(service.tasks.len() >= 300);
+                sleep(PATIENCE * 2).await;
+                spawn_blocking(move || silent.iter_mut().all(|it| it.read(&mut [0]).unwrap() == 0)).await.unwrap()
+            };
+            tokio::select! {
+                () = accept(listener, tls, &service) => unreachable!(),
+                are_closed = callers => assert!(are_closed),
+            }
+        });
+    }
+
+    #[test]
+    fn a_body_that_never_ends_is_given_up_on() {
+        let admin = Admin::new();
+        block_on(async {
+            let (service, terms) = (service(&admin).await, token_for("web-1"));
+            service.desk.ledger.save(&terms).unwrap();
+            let request = hyper::Request::post("/v1/claim")
+                .header("authorization", format!("Bearer {}", service.desk.identity.sign(&terms.id).expose_secret()))
+                .extension(IpAddr::from(Ipv4Addr::LOCALHOST))
+                .body(Body::from_stream(futures_util::stream::pending::<Result<Bytes, Infallible>>()));
+            let began = Instant::now();
+            let response = TowerToHyperService::new(router(service)).call(request.unwrap()).await.unwrap();
+            assert_eq!((response.status().as_u16(), began.elapsed()), (408, PATIENCE));
+        });
     }
 }

@@ -9,6 +9,8 @@ mod log;
 mod routes;
 mod token;
 
+#[cfg(test)]
+pub use self::desk::Desk;
 pub use self::identity::Identity;
 pub use self::ledger::Ledger;
 pub use self::listener::{DEFAULT_PORT, serve};

@@ -20,7 +20,7 @@ use super::limits::{LARGEST_BODY, Limits, PATIENCE};
 use super::log::Entry;
 use super::token::Terms;
 use crate::error::{Class, Code, Error, OrFail, Result};
-use crate::lifecycle::Request;
+use crate::lifecycle::join::Request;
 use crate::machine::join;
 use crate::ssh::Reply;
 

@@ -12,6 +12,7 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::net::UnixStream;
 
 use super::route::Hop;
+use crate::config::read_text;
 
 #[derive(Clone)]
 pub enum Holder {
@@ -115,11 +116,11 @@ fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 }
 
 async fn read_key(path: &Path) -> KeyFile {
-    let beside =
-        || [with_suffix(path, ".pub"), path.to_owned()].iter().find_map(|path| PublicKey::read_openssh_file(path).ok());
+    let read_public = |path: &PathBuf| PublicKey::from_openssh(&read_text(path).ok()?).ok();
+    let beside = || [with_suffix(path, ".pub"), path.to_owned()].iter().find_map(read_public);
     let public_file = || beside().map(|key| key.key_data().clone());
-    let text: SecretString = match tokio::fs::read_to_string(path).await {
-        Ok(text) => text.trim_start_matches('\u{feff}').into(),
+    let text: SecretString = match read_text(path) {
+        Ok(text) => text.into(),
         Err(error) => return KeyFile { holder: Err(error.to_string()), public: public_file() },
     };
     match russh::keys::decode_secret_key(text.expose_secret(), None) {

@@ -156,11 +156,8 @@ impl RootShell {
         self.send(encode(script).as_bytes()).await
     }
 
-    pub async fn call(&mut self, call: &Call) -> Result<Reply> {
-        self.call_within(call, STEP_TIMEOUT).await
-    }
-
-    pub async fn call_within(&mut self, call: &Call, limit: Duration) -> Result<Reply> {
+    pub async fn call(&mut self, call: &Call, limit: Option<Duration>) -> Result<Reply> {
+        let limit = limit.unwrap_or(STEP_TIMEOUT);
         self.in_step = false;
         self.evaluate(&Zeroizing::new(format!("(set -e\n{}) </dev/null 2>&1\necho \"{PREFIX}end $?\"", *call.0)))
             .await?;

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Jumps, Listing};
-use crate::model::{Instance, MinionId, PublicPem, Trust, Version};
+use crate::config::{Jumps, Listing, Plan};
+use crate::durable::Stored;
+use crate::model::{Instance, MinionId, PublicPem, Sha256Digest, Trust, Version};
 use crate::ssh::KnownKeys;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -59,7 +60,58 @@ pub struct Minion {
     pub agent_version: Option<Version>,
 }
 
+impl Stored for Record {}
+
 impl Record {
+    /// Before anything is known of its machine.
+    pub fn of(plan: &Plan, master: Option<String>) -> Self {
+        Self {
+            id: plan.id.clone(),
+            profile: plan.profile.clone(),
+            provider: plan.provider.clone(),
+            driver: plan.driver.name().to_owned(),
+            master,
+            runs_master: false,
+            instance: None,
+            created: false,
+            login: None,
+            minion: None,
+            listing: plan.listing.clone(),
+            proxy: plan.proxy.is_some(),
+            synced: plan.member.is_some(),
+            token: None,
+            join_run: None,
+        }
+    }
+
+    /// An instance's id means something only to the provider that gave it.
+    pub fn has_provider_of(&self, plan: &Plan) -> bool {
+        self.driver == plan.driver.name() && self.provider == plan.provider
+    }
+
+    pub fn instance_id(&self) -> Option<&String> {
+        self.instance.as_ref().map(|instance| &instance.id)
+    }
+
+    pub fn has_host_key_of(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|record| record.login.as_ref()?.host_keys.machine.as_ref());
+        own.is_some() && own == others
+    }
+
+    /// A clone of its disk has its host key, but is elsewhere.
+    pub fn is_machine_of(&self, other: &Self) -> bool {
+        let place = |record: &Self| match self.has_provider_address() && other.has_provider_address() {
+            true => record.instance_id().cloned(),
+            false => record.login.as_ref().map(|login| format!("{} {}", login.host, login.port)),
+        };
+        self.has_host_key_of(other) && place(self) == place(other)
+    }
+
+    /// Whether it joined by token, in the run that its machine knows by this name.
+    pub fn joined_in(&self, run: &str) -> bool {
+        self.join_run == Some(Sha256Digest::of(run).to_string())
+    }
+
     pub fn proxy_id(&self) -> Option<&MinionId> {
         self.proxy.then_some(&self.id)
     }

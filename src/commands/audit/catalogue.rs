@@ -1,7 +1,26 @@
 //! Each finding's severity, why it matters and the fix. `{}` stands for what it is about.
 
-use super::Finding;
-use super::Severity::{self, High, Low, Medium};
+use serde::{Deserialize, Serialize};
+
+use self::Severity::{High, Low, Medium};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Low,
+    Medium,
+    High,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub code: &'static str,
+    pub severity: Severity,
+    #[serde(rename = "where")]
+    pub place: String,
+    pub message: String,
+    pub hint: String,
+}
 
 const NO_AUTOSIGN: &str = "remove it, and enrol with provision: by a hook, `sync` or a token";
 const BY_ID: &str = "match on ids, which a minion can't forge, such as 'prod-*'";
@@ -24,11 +43,11 @@ const KINDS: [(&str, Severity, &str, &str); 21] = [
     ("loose_key_store", High, "this has mode {}, so any user can have a key of theirs accepted", "chmod go-w it"),
     ("loose_keyring", High, "this part of the GPG keyring has mode {}, and whoever reads that can decrypt all pillar", "chmod go= it"),
     ("loose_password", High, "this file holds `{}`, and other users can read it", "chmod o= it, or move the secret to an sdb:// value"),
-    ("pending_key", Low, "a machine waits for the id {}, and one `salt-key -A` would let it in", "enrol that machine with provision, or remove the key with `provision -d {}`"),
+    ("pending_key", Low, "a machine waits for the id {}, and one `salt-key -A` would let it in", "enrol that machine with provision, or delete this file"),
     ("denied_key", Medium, "a second machine has asked for the id {}: it is a rebuilt one, or an impostor", "find out which; `provision -p PROFILE {} --replace` moves the id, and deleting this file clears the finding"),
     ("shared_key", High, "{} have one key, so each can read the others' pillar", "give each its own, with `provision rekey` or `--replace`"),
     ("machine_gone", Medium, "the provider no longer has the machine of {}, and any copy of its disk can still sign in", "run `provision -d {}`"),
-    ("minion_silent", Low, "{} does not answer; if its machine has gone, any copy of its disk can still sign in", "start it, or run `provision -d {}`"),
+    ("minion_silent", Low, "{} does not answer; if its machine has gone, any copy of its disk can still sign in", "start it; if it is no longer wanted, `provision -d {} --keep-machine` revokes it"),
 ];
 
 pub fn finding(code: &str, place: String, subject: &str) -> Finding {

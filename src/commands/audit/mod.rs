@@ -5,30 +5,12 @@ mod catalogue;
 use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt, TryStreamExt};
-use serde::{Deserialize, Serialize};
 
+pub use self::catalogue::{Finding, Severity};
 use crate::error::Result;
 use crate::lifecycle::Context;
 use crate::master::Master;
 use crate::model::MinionId;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Severity {
-    Low,
-    Medium,
-    High,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Finding {
-    pub code: &'static str,
-    pub severity: Severity,
-    #[serde(rename = "where")]
-    pub place: String,
-    pub message: String,
-    pub hint: String,
-}
 
 /// The gravest first. With no `patience`, no minion is asked whether it is there.
 pub async fn audit(context: &Context, patience: Option<Duration>) -> Result<Vec<Finding>> {
@@ -81,5 +63,5 @@ async fn has_gone(context: &Context, id: &MinionId) -> Result<bool> {
         return Ok(false);
     };
     let plan = context.plan(context.resolve_record(record, None, &context.overrides)?.for_removal()).await?;
-    context.provider(&plan).await?.has_gone(instance).await
+    context.provider_of(&plan, record, &context.events).await?.has_gone(instance).await
 }

@@ -1,76 +1,77 @@
-//! One task for many machines. Each runs on its own, and waits only for those that it requires.
+//! Work on many machines. Each runs on its own, and waits only for those that it requires.
 
+mod job;
 mod schedule;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
+pub use self::job::{Job, check_distinct, requirements};
 use self::schedule::{Next, Schedule};
-use crate::config::{Plan, Role};
+use crate::config::Role;
 use crate::error::{Code, Error};
-use crate::lifecycle::{self, Context, Errand, Goal, Report};
+use crate::lifecycle::{self, Context, Report, Task};
 use crate::model::Stage;
 
-#[derive(Debug, Clone)]
-pub enum Task {
-    Enrol(Goal),
-    Remove,
-    Recover,
-    Visit(Errand),
+pub struct Rollout {
+    pub jobs: Vec<Job>,
+    /// Each pair is a job and one that it waits for, by their places in `jobs`.
+    pub requirements: Vec<(usize, usize)>,
 }
 
-pub struct Rollout {
-    pub plans: Vec<Plan>,
-    /// Each pair is a machine and one that it requires, by their places in `plans`.
-    pub requirements: Vec<(usize, usize)>,
+impl From<Vec<Job>> for Rollout {
+    fn from(jobs: Vec<Job>) -> Self {
+        Self { jobs, requirements: Vec::new() }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Pace {
     pub at_once: usize,
     /// No machine is started once this many have failed.
     pub max_failures: Option<usize>,
 }
 
-impl Rollout {
-    pub fn of(plans: Vec<Plan>, at_once: usize) -> Self {
-        Self { plans, requirements: Vec::new(), at_once, max_failures: None }
-    }
-}
-
 /// Gives each report to `finished` as its machine ends.
-pub async fn run(context: &Arc<Context>, task: Task, rollout: Rollout, mut finished: impl FnMut(Report)) {
-    let plans = Arc::new(rollout.plans);
+pub async fn run(context: &Arc<Context>, rollout: Rollout, pace: Pace, mut finished: impl FnMut(Report)) {
+    let jobs = Arc::new(rollout.jobs);
     // The bridge takes a second to start, which the first SSH logins can share. A new master must come first.
-    if !plans.is_empty() && plans.iter().all(|plan| plan.role == Role::Minion) {
+    if !jobs.is_empty() && jobs.iter().filter_map(Job::plan).all(|plan| plan.role == Role::Minion) {
         let starting = context.clone();
         tokio::spawn(async move { starting.master().await.is_ok() });
     }
 
-    let mut schedule = Schedule::new(plans.len(), &rollout.requirements, rollout.max_failures);
-    let mut machines = JoinSet::new();
+    let mut schedule = Schedule::new(jobs.len(), &rollout.requirements, pace.max_failures);
+    let (mut machines, mut places) = (JoinSet::new(), HashMap::new());
     loop {
-        while machines.len() < rollout.at_once
+        while machines.len() < pace.at_once
             && let Some((index, next)) = schedule.next()
         {
             let skipped = match next {
                 _ if context.cancel.is_cancelled() => {
                     Error::new(Code::Interrupted, "interrupted before it was started")
                 }
-                Next::Blocked(by) if matches!(task, Task::Remove) => {
-                    Error::new(Code::Skipped, format!("{} requires it, and was not removed", plans[by].id))
+                Next::Blocked(by) if matches!(jobs[index].work, Ok((_, Task::Remove(_)))) => {
+                    Error::new(Code::Skipped, format!("{} requires it, and was not removed", jobs[by].id))
                 }
-                Next::Blocked(by) => Error::new(Code::Skipped, format!("it requires {}, which failed", plans[by].id)),
+                Next::Blocked(by) => Error::new(Code::Skipped, format!("it requires {}, which failed", jobs[by].id)),
                 Next::Stopped => Error::new(Code::Skipped, "it was not started, since --max-failures was reached"),
                 Next::Start => {
-                    let (context, plans, task) = (context.clone(), plans.clone(), task.clone());
-                    machines.spawn(async move { (index, carry_out(&context, &plans[index], task).await) });
+                    let (context, jobs) = (context.clone(), jobs.clone());
+                    places.insert(machines.spawn(async move { carry_out(&context, &jobs[index]).await }).id(), index);
                     continue;
                 }
             };
             schedule.skipped(index);
-            let error = skipped.hint("the same command takes up what is left").during(Stage::Acquire);
-            finished(Report { error: Some(error), ..Report::new(&plans[index].id) });
+            finished(failure(&jobs[index], skipped.hint("the same command takes up what is left")));
         }
-        let Some(ended) = machines.join_next().await else { break };
-        let (index, report) = ended.expect("a machine's run does not panic");
+        let (index, report) = match machines.join_next_with_id().await {
+            Some(Ok((task, report))) => (places[&task], report),
+            Some(Err(panic)) => (places[&panic.id()], failure(&jobs[places[&panic.id()]], Error::panicked())),
+            None => break,
+        };
         schedule.ended(index, report.error.is_none());
         finished(report);
     }
@@ -78,11 +79,13 @@ pub async fn run(context: &Arc<Context>, task: Task, rollout: Rollout, mut finis
     context.mention_pending_rotation().await;
 }
 
-async fn carry_out(context: &Context, plan: &Plan, task: Task) -> Report {
-    match task {
-        Task::Enrol(goal) => lifecycle::enrol(context, plan, goal).await,
-        Task::Remove => lifecycle::remove(context, plan).await,
-        Task::Recover => lifecycle::recover(context, plan).await,
-        Task::Visit(errand) => lifecycle::visit(context, plan, errand).await,
+async fn carry_out(context: &Context, job: &Job) -> Report {
+    match &job.work {
+        Ok((plan, task)) => lifecycle::run(context, plan, task).await,
+        Err(error) => failure(job, error.clone()),
     }
+}
+
+fn failure(job: &Job, error: Error) -> Report {
+    Report::new(&job.id).failed(error.during(Stage::Acquire))
 }

@@ -5,12 +5,9 @@ use std::collections::HashMap;
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, StrInput, Tag, options};
 
 use super::scalar;
+use crate::config::node::{DEEPEST, MOST_VALUES, too_deep};
 use crate::config::node::{Node, Origin, Table, Value};
 use crate::error::{Error, Result};
-
-const DEEPEST: usize = 64;
-/// Values after aliases are expanded. Text counts once more for each 64 bytes.
-const MOST_VALUES: usize = 2_000_000;
 
 pub struct Document {
     /// Always a table.
@@ -212,10 +209,6 @@ fn inherit(inherited: &mut Table, node: Node) -> Result<()> {
         }
         _ => Err(node.origin.error("`<<` needs a table, or a list of them")),
     }
-}
-
-fn too_deep(origin: &Origin) -> Error {
-    origin.error(format!("the nesting is over the limit of {DEEPEST} levels"))
 }
 
 fn unknown_tag(origin: &Origin) -> Error {

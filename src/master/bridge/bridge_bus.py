@@ -24,16 +24,21 @@ class Bus:
     def listen(self) -> None:
         """A failure stands, so that no later request waits for it again."""
         if not self.has_begun:
-            import salt.client
-            import salt.utils.event
+            import salt.client  # noqa: F401 (before the thread, which imports it too)
 
             self.has_begun = True
             threading.Thread(target=self._listen_or_die, daemon=True).start()
-            self.sender = salt.utils.event.get_master_event(self.options, self.options["sock_dir"], listen=False)
-            self.client = salt.client.LocalClient(mopts=self.options)
+            self._connect()
             self.subscribed.wait(60)
         if self.client is None or not self.subscribed.is_set():
             raise BridgeError("stopped")
+
+    def _connect(self) -> None:
+        import salt.client
+        import salt.utils.event
+
+        self.sender = salt.utils.event.get_master_event(self.options, self.options["sock_dir"], listen=False)
+        self.client = salt.client.LocalClient(mopts=self.options)
 
     def _listen_or_die(self) -> None:
         try:
@@ -72,8 +77,14 @@ class Bus:
         # Ours before it is sent, since the answer can overtake the master's reply.
         job: str = salt.utils.jid.gen_jid(dict(self.options, unique_jid=True))
         self.our_jobs.add(job)
-        try:
-            self.client.run_job([minion], function, arguments, tgt_type="list", jid=job, timeout=10)
-        except salt.exceptions.SaltClientError as error:
-            raise BridgeError("unresponsive", error) from None
-        return job
+        for _ in range(2):
+            try:
+                self.client.run_job([minion], function, arguments, tgt_type="list", jid=job, timeout=10)
+                return job
+            except salt.exceptions.SaltClientError as error:
+                raise BridgeError("unresponsive", error) from None
+            except (salt.exceptions.AuthenticationError, salt.exceptions.EauthAuthenticationError) as error:
+                # A master makes a new key for its own clients each time that it starts.
+                refusal = error
+                self._connect()
+        raise refusal

@@ -37,6 +37,7 @@ def gather(options: Options, store: FileStore | CacheStore) -> dict[str, Any]:
         "bad_signature": bad_signature,
         "stores_signature": bool(options["master_use_pubkey_signature"]),
         "own_pki_dir": options["pki_dir"] if isinstance(store, FileStore) and not options.get("cluster_id") else None,
+        "in_cluster": bool(options.get("cluster_id")),
         "interface": options["interface"],
         "publish_port": int(options["publish_port"]),
         "return_port": int(options["ret_port"]),

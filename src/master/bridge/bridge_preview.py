@@ -3,40 +3,54 @@
 from __future__ import annotations
 
 import fnmatch
-from typing import Any
+import json
+from typing import Any, NamedTuple
 
 import bridge_top
-from bridge_pillar import Compilers, Pillar, leaves, matcher_of
+from bridge_config import Options
+from bridge_pillar import Compilers, Pillar, leaves, matcher_of, unlogged
 from bridge_stored_pillar import MODULE
 
 MASK = "********"
 
 
+class Top(NamedTuple):
+    """The rendered top files, with what their compiler knew."""
+
+    rules: dict[str, dict[Any, list[Any]]]
+    errors: list[Any]
+    files: dict[str, list[str]]
+    options: Options
+
+
 class Preview:
     def __init__(self, compilers: Compilers) -> None:
         self.compilers = compilers
+        # A compiler takes a tenth of a second to make, so a fleet shares the tops that no minion can influence.
+        self.tops: dict[str, Top] = {}
+        self.tops_text: str | None = None
+        self.matchers: Any = None
 
     def rules(self, minion: str, grains: dict[str, Any], asked: dict[str, Any]) -> list[dict[str, Any]]:
         """Each environment with the rules that match, and whether the minion is given it without asking."""
-        grains = self._grains(minion, grains)
-        with self.compilers.of(minion, grains, **asked) as compiler:
-            given = compiler.top_matches(compiler.get_top()[0])
-        with self.compilers.of(minion, grains) as compiler:
-            merged, errors = compiler.get_top()
-            names = list(dict.fromkeys([*bridge_top.environments(self.compilers.options), *merged]))
+        grains, text = self._grains(minion, grains), bridge_top.fixed_text(self.compilers.options)
+        if text is None or text != self.tops_text:
+            self.tops, self.tops_text = {}, text
+
+        def matching(top: Top, name: str) -> list[tuple[Any, list[Any]]]:
+            rules = top.rules.get(name, {}).items()
+            return [rule for rule in rules if self._matches(top, minion, grains, *rule)]
+
+        given, merged = self._top(minion, grains, **asked), self._top(minion, grains)
+        names = list(dict.fromkeys([*bridge_top.environments(self.compilers.options), *merged.rules]))
         environments = []
         for name in names:
-            with self.compilers.of(minion, grains, saltenv=name, pillarenv=name) as compiler:
-                own, more_errors = compiler.get_top()
-                rules = [
-                    self._rule(compiler, name, target, items)
-                    for top in (merged, own)
-                    for target, items in top.get(name, {}).items()
-                    if compiler.top_matches({name: {target: items}})
-                ]
+            own = self._top(minion, grains, saltenv=name, pillarenv=name)
+            rules = [self._rule(own, name, *rule) for top in (merged, own) for rule in matching(top, name)]
             rules = [rule for place, rule in enumerate(rules) if rule not in rules[:place]]
-            faults = _briefly([*errors, *more_errors] if name == names[0] else more_errors)
-            environments.append({"name": name, "given": name in given, "rules": rules, "errors": faults})
+            is_given = (given.options["pillarenv"] or name) == name and bool(matching(given, name))
+            faults = _briefly([*merged.errors, *own.errors] if name == names[0] else own.errors)
+            environments.append({"name": name, "given": is_given, "rules": rules, "errors": faults})
         return environments
 
     def show(
@@ -71,8 +85,30 @@ class Preview:
         reported = (cache.fetch(f"minions/{minion}", "data") or {}).get("grains") or cache.fetch("grains", minion)
         return {**(reported or self.compilers.likely_grains(minion)), **own}
 
-    def _rule(self, compiler: Any, environment: str, target: object, items: list[Any]) -> dict[str, Any]:
-        patterns, files = (item for item in items if isinstance(item, str)), compiler.avail.get(environment, [])
+    def _top(self, minion: str, grains: dict[str, Any], **asked: Any) -> Top:
+        key = json.dumps(asked, sort_keys=True)
+        if key not in self.tops:
+            with self.compilers.of(minion, grains, **asked) as compiler:
+                rules, errors = compiler.get_top()
+                self.tops[key] = Top(rules, errors, compiler.avail, compiler.opts)
+        return self.tops[key]
+
+    def _matches(self, top: Top, minion: str, grains: dict[str, Any], target: Any, items: list[Any]) -> bool:
+        """By Salt's own matchers, which its compiler would load anew for each rule."""
+        import salt.loader
+
+        if self.matchers is None:
+            self.matchers = salt.loader.matchers(top.options)
+        options = dict(top.options, id=minion, minion_id=minion, grains=dict(grains, id=minion))
+        matcher = matcher_of(items)
+        # That matcher would go by the first minion's options.
+        if matcher == "nodegroup":
+            matcher, target = "compound", f"N@{target}"
+        with unlogged():
+            return bool(self.matchers[f"{matcher}_match.match"](target, opts=options, minion_id=minion))
+
+    def _rule(self, top: Top, environment: str, target: object, items: list[Any]) -> dict[str, Any]:
+        patterns, files = (item for item in items if isinstance(item, str)), top.files.get(environment, [])
         return {
             "target": str(target),
             "matcher": matcher_of(items),

@@ -53,3 +53,11 @@ def locate(options: Options, environment: str, target: str) -> str:
             elif within and rule.match(line):
                 return f"{path}:{number}"
     return str(paths[0]) if paths else f"the top file of {environment}"
+
+
+def fixed_text(options: Options) -> str | None:
+    """All of the top files, if they are sure to render alike for every minion."""
+    text = "\n".join(line for path in files(options) for _, line in numbered(path))
+    is_plain = options["renderer"] in ("yaml", "jinja|yaml", "jinja|yaml|gpg", "yaml_jinja")
+    has_own_syntax = options.get("jinja_env") or options.get("jinja_sls_env")
+    return text if is_plain and not has_own_syntax and not re.search(r"\{[{%]|#!|include", text) else None

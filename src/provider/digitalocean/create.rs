@@ -11,8 +11,9 @@ use tokio::time::{Instant, sleep};
 
 use super::api::{Reply, read};
 use super::dns::Dns;
+use super::driver::{DigitalOcean, Notes, Progress, tag_of};
 use super::droplet::Droplet;
-use super::{DigitalOcean, Notes, catalogue, tag_of, user_data};
+use super::{catalogue, user_data};
 use crate::config::Interface;
 use crate::error::{Code, Error, Result};
 use crate::keygen;
@@ -25,17 +26,6 @@ const NEW_KEY_LAG: Duration = Duration::from_secs(30);
 /// After this long, whatever an attempt made has shown up, with its tag.
 const SETTLED_AFTER: Duration = Duration::from_secs(900);
 
-/// What this process knows of its own attempt.
-#[derive(Clone, Default)]
-pub struct Progress {
-    /// When a request was sent whose outcome is not known.
-    unanswered: Option<Instant>,
-    droplet: Option<u64>,
-    failed_for_good: bool,
-    /// A request was lost, and its droplet never seen.
-    in_doubt: bool,
-}
-
 #[derive(Deserialize)]
 struct Action {
     status: String,
@@ -44,6 +34,15 @@ struct Action {
 impl DigitalOcean {
     fn progress(&self, change: impl FnOnce(&mut Progress)) {
         change(self.progress.lock().expect("no holder panics").get_or_insert_default());
+    }
+
+    /// What is left of an attempt once its droplet has gone.
+    pub(super) async fn discard_marks(&self, attempt: &str) -> Result<()> {
+        self.discard_login_key(attempt).await?;
+        if let Err(error) = self.api.delete(&["tags", &tag_of(attempt)]).await {
+            self.events.debug(format!("its empty tag stays: {error}"));
+        }
+        Ok(())
     }
 
     pub(super) async fn create_droplet(&self, name: &str, attempt: &Attempt) -> Result<Instance> {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde::Deserialize;
 
-use super::DigitalOcean;
+use super::driver::DigitalOcean;
 use crate::config::Interface;
 use crate::error::Result;
 

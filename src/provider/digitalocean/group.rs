@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::DigitalOcean;
+use super::driver::DigitalOcean;
 use super::droplet::Droplet;
 use crate::config::Group;
 use crate::error::{Code, Error, Result};

@@ -6,7 +6,7 @@ use russh::keys::PublicKey;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::DigitalOcean;
+use super::driver::DigitalOcean;
 use crate::error::{Code, Error, Result};
 use crate::{durable, keygen, ssh};
 

@@ -4,71 +4,30 @@ mod api;
 mod catalogue;
 mod create;
 mod dns;
+mod driver;
 mod droplet;
 mod group;
 mod limiter;
 mod login;
 mod user_data;
 
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 pub use self::api::Accounts;
-use self::api::{Api, read};
+use self::api::read;
 use self::dns::Dns;
+pub use self::driver::DigitalOcean;
+use self::driver::{Notes, tag_of};
 use self::droplet::Droplet;
 use super::{Access, Catalogue, Draft, Provider, Vouch};
-use crate::config::DigitalOceanSettings;
 use crate::error::{Code, Error, Result};
-use crate::event::Events;
 use crate::keygen;
 use crate::model::{Attempt, Destination, Instance};
-use crate::ssh::HostKey;
-use crate::state::Store;
-
-pub struct DigitalOcean {
-    api: Arc<Api>,
-    settings: DigitalOceanSettings,
-    own_keys: Vec<PathBuf>,
-    key_folder: PathBuf,
-    events: Events,
-    progress: Mutex<Option<create::Progress>>,
-}
-
-/// What an attempt and an instance keep.
-#[derive(Serialize, Deserialize)]
-struct Notes {
-    account: String,
-    dns: Option<Dns>,
-    /// These two only if we created it.
-    attempt: Option<String>,
-    host_key: Option<HostKey>,
-}
-
-fn tag_of(attempt: &str) -> String {
-    format!("provision:{attempt}")
-}
 
 impl DigitalOcean {
-    pub fn new(
-        api: Arc<Api>,
-        settings: DigitalOceanSettings,
-        own_keys: Vec<PathBuf>,
-        store: &Store,
-        events: Events,
-    ) -> Self {
-        Self { api, settings, own_keys, key_folder: store.login_keys(), events, progress: Mutex::default() }
-    }
-
-    fn notes(&self, dns: Option<Dns>) -> Value {
-        json!(Notes { account: self.api.account.clone(), dns, attempt: None, host_key: None })
-    }
-
     fn instances(&self, droplets: Vec<Droplet>) -> Vec<Instance> {
         droplets
             .into_iter()
@@ -86,15 +45,6 @@ impl DigitalOcean {
             format!("its droplet was made with another token, and this one's account has no tag {tag}"),
         )
         .hint("use a token of that account; if this is that account, make the tag and try again"))
-    }
-
-    /// What is left of an attempt once its droplet has gone.
-    async fn discard_marks(&self, attempt: &str) -> Result<()> {
-        self.discard_login_key(attempt).await?;
-        if let Err(error) = self.api.delete(&["tags", &tag_of(attempt)]).await {
-            self.events.debug(format!("its empty tag stays: {error}"));
-        }
-        Ok(())
     }
 }
 

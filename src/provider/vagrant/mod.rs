@@ -58,6 +58,10 @@ fn is_hexadecimal(text: &str) -> bool {
 }
 
 impl Vagrant {
+    async fn vagrant(&self, words: &[&str], turn: Option<&Lock>) -> Result<String> {
+        command::run(&self.settings, &self.events, words, turn).await
+    }
+
     pub fn new(mut settings: VagrantSettings, store: Store, events: Events) -> Result<Self> {
         settings.cwd = (settings.cwd.canonicalize())
             .or_fail(Code::Settings, || format!("can't use {} as `cwd`", settings.cwd.display()))

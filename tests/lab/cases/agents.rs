@@ -123,7 +123,7 @@ fn nothing_unverified_stays_in_the_cache() {
     ] {
         sh(&damage);
         fetch("").fails(status, code);
-        assert_eq!(admin.sh("ls -A cache/agents"), "lock");
+        assert_eq!(admin.sh("ls -A cache/agents"), "");
     }
     fetch(&format!("--set agent.sha256=a{}", "0".repeat(63))).fails(3, "bad_digest");
     fetch(&format!("--set agent.sha256=\"{sha256}\"")).exits(0);

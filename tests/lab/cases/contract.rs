@@ -41,16 +41,15 @@ fn creates_and_destroys(rig: &impl Rig, name: &str) {
 
 fn leaks_nothing(rig: &impl Rig, name: &str) {
     let (master, admin, enrol) = (Master::shared(), rig.admin(), format!("-p cloud {name}"));
-    admin.with_fault("fail:probe").run(&enrol).fails(1, "machine");
+    admin.fail_after("probe", &enrol);
     assert!(rig.ids(name).is_empty());
 
-    let running = admin.with_fault("hang:create").start(&enrol);
-    eventually("it is being made", || !rig.ids(name).is_empty());
-    running.signal(Signal::KILL);
+    admin.hold_after("create", &enrol).signal(Signal::KILL);
+    assert_eq!(rig.ids(name).len(), 1);
     admin.run("recover").is("updated");
     assert!(rig.ids(name).is_empty());
 
-    let kept = admin.with_fault("fail:probe").run(&format!("{enrol} --keep-on-failure")).exits(1);
+    let kept = admin.fail_after("probe", &format!("{enrol} --keep-on-failure"));
     let made = rig.ids(name);
     kept.says(&made[0]);
     admin.run(&enrol).is("enrolled");

@@ -106,7 +106,7 @@ fn a_lost_reply_or_a_5xx_still_makes_exactly_one() {
     let (ocean, admin, name) = account(Boot::Light, "");
     for fault in [Fault::DropReply, Fault::FailAfter, Fault::FailBefore, Fault::Throttle] {
         ocean.fail_once("POST droplets", fault);
-        admin.with_fault("fail:connect").run(&format!("-p cloud {name} --keep-on-failure")).says("injected fault");
+        admin.fail_after("connect", &format!("-p cloud {name} --keep-on-failure"));
         assert_eq!(ocean.ids(&name).len(), 1);
         admin.run(&format!("-d -y {name}")).is("destroyed");
         ocean.assert_empty(&admin);
@@ -148,11 +148,7 @@ fn a_droplet_that_can_not_be_destroyed_is_named_and_nothing_is_revoked() {
     let refuse_deletes =
         || ocean.sabotage(|request| request.starts_with("DELETE droplets").then_some(Fault::FailBefore));
     refuse_deletes();
-    admin
-        .with_fault("fail:connect")
-        .run(&format!("-p cloud {name}"))
-        .exits(1)
-        .says(&format!("whose id is {}", ocean.ids(&name)[0]));
+    admin.fail_after("connect", &format!("-p cloud {name}")).says(&format!("whose id is {}", ocean.ids(&name)[0]));
     ocean.sabotage(|_| None);
     admin.run(&format!("-p cloud {name}")).is("enrolled");
     assert_eq!(ocean.ids(&name).len(), 1);
@@ -206,6 +202,18 @@ fn a_droplet_is_spared_under_a_new_id_and_can_go_without_its_master() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn a_droplet_that_was_kept_goes_later_with_its_dns_record_and_login_key() {
+    let (ocean, admin, name) = account(Boot::Light, "dns_domain = 'example.com'");
+    admin.run(&format!("-p cloud {name}")).is("enrolled");
+    admin.run(&format!("-d -y {name} --keep-machine")).is("destroyed");
+    assert_eq!(ocean.state().account.records.len(), 1);
+    admin.run(&format!("-d -y -p cloud {name} --instance {}", ocean.ids(&name)[0])).is("destroyed");
+    assert!(ocean.state().account.records.is_empty());
+    ocean.assert_empty(&admin);
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn one_refusal_among_three_is_a_failure() {
     let (ocean, admin, name) = account(Boot::Light, "");
     ocean.state().account.limit = 2;
@@ -248,7 +256,7 @@ fn agrees_with_the_openapi_spec() {
     assert!(spec.check_request("GET", "/v2/droplets", &["nam"], &json!(null)).is_err());
     assert!(spec.check_reply("GET", "/v2/droplets/1", 200, &json!({"droplet": {"id": 1}})).is_err());
     let (ocean, admin, name) = account(Boot::Light, "region = 'ams3'\ndns_domain = 'example.com'");
-    admin.with_fault("fail:create").run(&format!("-p cloud {name}")).says("injected fault");
+    admin.fail_after("create", &format!("-p cloud {name}"));
     ocean.assert_empty(&admin);
     assert!(ocean.state().account.records.is_empty() && ocean.count("DELETE domains") == 1);
 }

@@ -10,7 +10,7 @@ const WANTS_SIGNED_RETURNS: [&str; 2] = ["require_minion_sign_messages: True", "
 fn enrols_a_bare_host(version: &str, config: &[&str], trust: &str) -> Ran {
     let scene = Scene::new(Master::up(version, config), Host::up("", "rm /usr/bin/curl"));
     let Scene { master, host, .. } = &scene;
-    assert!(!host.test("command -v python3 || command -v curl || command -v wget"));
+    assert!(host.denies("command -v python3 || command -v curl || command -v wget"));
     let events = master.listen();
 
     let ran = scene.enrol("").is("enrolled");
@@ -93,11 +93,11 @@ fn a_run_takes_one_login_and_few_round_trips_and_a_second_sends_no_agent() {
     let bytes = || std::fs::metadata(scene.host.path("/var/log/asked")).unwrap().len();
 
     scene.enrol("").is("enrolled");
-    assert_eq!(calls(), "settle_abandoned_run begin_run receive_agent try_agent suspend_service mark_log commit_run");
+    assert_eq!(calls(), "probe begin_run receive_agent try_agent suspend_service mark_log commit_run");
     assert!(scene.host.logins() == 1 && bytes() > 10 << 20);
     let pid = scene.host.minion_pid();
     scene.enrol("").is("unchanged");
-    assert_eq!(calls(), "settle_abandoned_run leave_nonce remove_nonce");
+    assert_eq!(calls(), "probe leave_nonce remove_nonce");
     assert_eq!((scene.host.logins(), scene.host.minion_pid()), (2, pid));
     assert!(bytes() < 64 << 10, "{}", bytes());
 }
@@ -169,7 +169,7 @@ fn no_secret_is_shown_stored_or_fired() {
     );
     scene.admin.set("ssh = { user = 'admin', password = { env = 'PASSWORD' } }\nminion.db_password = 'MARKER-option'");
     let (admin, events) = (scene.admin.with("PASSWORD", "MARKER-login"), scene.master.listen());
-    let mut seen = admin.with_fault("fail:prove").run(&scene.enrolment("-vvv")).exits(1).to_string();
+    let mut seen = admin.fail_after("prove", &scene.enrolment("-vvv")).to_string();
     let mut running = admin.start(&scene.enrolment("-vvv"));
     while !running.has_ended() {
         seen += &scene.host.sh("cat /proc/[0-9]*/cmdline 2>/dev/null || :");

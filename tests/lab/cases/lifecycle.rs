@@ -14,9 +14,18 @@ fn obeys(master: &Master, host: &Host) -> bool {
 fn revokes_for_real(version: &str) {
     let scene = Scene::new(Master::signing(version, &["loop_interval: 2", "gather_job_timeout: 1"]), Host::bare());
     let Scene { master, host, admin } = &scene;
+    let events = master.listen();
     let assert_cut_off = |holder: &Host| {
         master.await_rotation();
-        assert!(!obeys(master, holder));
+        // Silence alone could be a slow minion. One that is cut off can't read the job, and signs in again.
+        let key = holder.public_key();
+        eventually("its sign-in is refused", || {
+            assert!(!obeys(master, holder));
+            events.so_far().iter().any(|event| {
+                let has_key = event["data"]["pub"].as_str().is_some_and(|offered| offered.trim() == key);
+                event["tag"] == "salt/auth" && has_key && event["data"]["act"] != "accept"
+            })
+        });
     };
     scene.enrol("").is("enrolled");
     std::fs::write(master.path("etc/salt/pki/master/minions/absent"), host.public_key()).unwrap();
@@ -49,7 +58,7 @@ fn revokes_for_real(version: &str) {
     other.unfilter();
     host.control("stop");
     admin.run("recover").is("updated");
-    assert!(!other.test("[ -e /etc/salt/pki/minion ] || systemctl is-active salt-minion"));
+    assert!(other.denies("[ -e /etc/salt/pki/minion ] || systemctl is-active salt-minion"));
 }
 
 #[test]
@@ -121,7 +130,7 @@ fn upgrade_swaps_the_agent_and_goes_back_if_the_new_one_is_silent() {
         drop(admin.with_empty_cache().run(&format!("upgrade {} --agent mute.tar", scene.id())).fails(1, "no_answer"))
     });
     admin.sh("rm -r mute.tar cache");
-    master.hears(scene.id());
+    master.hears_again(scene.id());
 
     let key = scene.host.public_key();
     scene.run("upgrade").is("updated");
@@ -144,10 +153,8 @@ fn rekey_swaps_the_key_or_goes_back_and_it_may_be_made_on_the_machine() {
             .contains("3072 bit")
     );
 
-    scene.unharmed_by(|| {
-        drop(admin.with_fault("fail:prove").run(&format!("rekey {}", scene.id())).says("injected fault"))
-    });
-    master.hears(scene.id());
+    scene.unharmed_by(|| drop(admin.fail_after("prove", &format!("rekey {}", scene.id()))));
+    master.hears_again(scene.id());
     scene.run("rekey").is("updated");
     assert_ne!(host.public_key(), old);
     assert_eq!(master.keys(scene.id()), [("minions", host.public_key())].into());
@@ -212,7 +219,7 @@ fn an_unfinished_removal_is_not_carried_out_on_the_ids_next_machine() {
     let next = Host::ready("");
     scene.enrol(&format!("--host {} --accept-new-host-key", next.address)).is("enrolled");
     assert_eq!(next.logins(), 1);
-    assert!(!scene.host.test("[ -e /etc/salt/pki/minion ]"));
+    assert!(scene.host.denies("[ -e /etc/salt/pki/minion ]"));
 }
 
 #[test]
@@ -222,11 +229,9 @@ fn a_failed_adoption_restarts_a_minion_that_was_started_by_hand() {
     scene.host.enrol_by_hand(&scene.master, scene.id());
     scene.host.sh("systemctl kill --signal=KILL salt-minion; systemctl disable --now salt-minion; rm /etc/systemd/system/salt-minion.service
             systemctl daemon-reload; /opt/saltstack/salt/salt-minion -d </dev/null >/dev/null 2>&1");
-    scene.master.hears(scene.id());
-    scene.unharmed_by(|| {
-        drop(scene.admin.with_fault("fail:prove").run(&scene.enrolment("")).says("injected fault").never_says("left:"))
-    });
-    scene.master.hears(scene.id());
+    scene.master.hears_again(scene.id());
+    scene.unharmed_by(|| drop(scene.admin.fail_after("prove", &scene.enrolment("")).never_says("left:")));
+    scene.master.hears_again(scene.id());
 }
 
 #[test]

@@ -34,11 +34,11 @@ fn busybox_with_dropbear_and_no_init_system() {
         Host::up("--init none --image busybox", "dropbearkey -t ed25519 -f /etc/dropbear/dropbear_ed25519_host_key");
     let scene = Scene { admin: Admin::of(&Master::shared()), master: Master::shared(), host };
     scene.admin.set("ssh.accept_new_host_key = true");
-    scene.unharmed_by(|| drop(scene.admin.with_fault("fail:prove").run(&scene.enrolment("")).says("injected fault")));
+    scene.unharmed_by(|| drop(scene.admin.fail_after("prove", &scene.enrolment(""))));
     scene.enrol("").is("enrolled").says("will not survive a restart");
     scene.run("rekey").is("updated");
     scene.run("-d -y --purge").is("destroyed");
-    assert!(!scene.host.test("[ -e /opt/saltstack ] || grep -qa 'salt-minio[n]' /proc/[0-9]*/cmdline"));
+    assert!(scene.host.denies("[ -e /opt/saltstack ] || grep -qsa 'salt-minio[n]' /proc/[0-9]*/cmdline"));
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn a_packaged_salt_is_used_and_its_files_left_alone_while_dpkg_is_locked() {
     rustix::fs::fcntl_lock(&lock, rustix::fs::FlockOperation::LockExclusive).unwrap();
     scene.enrol("--agent 3006.29").is("enrolled").says("comes from a package").never_says("uploaded");
     scene.run("upgrade").fails(1, "unsupported_machine").says("package manager");
-    assert!(!host.test("[ -e /etc/systemd/system/salt-minion.service ]"));
+    assert!(host.denies("[ -e /etc/systemd/system/salt-minion.service ]"));
     scene.run("-d -y --purge").is("destroyed").says("Salt stays");
     assert_eq!(host.sh("dpkg --verify salt-minion"), "");
 }

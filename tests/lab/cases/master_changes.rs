@@ -93,10 +93,10 @@ fn sign_names_those_it_would_lock_out_and_needs_force() {
 fn sign_goes_back_after_a_failure_or_a_kill() {
     let scene = fleet(VERSION, &[]);
     let Scene { master, admin, .. } = &scene;
-    scene.unharmed_by(|| drop(admin.with_fault("fail:prove").run("master sign").exits(1).says("injected fault")));
-    master.hears(scene.id());
+    scene.unharmed_by(|| drop(admin.fail_after("prove", "master sign")));
+    master.hears_again(scene.id());
     scene.unharmed_by(|| {
-        admin.with_fault("hang:prove").start("master sign").until_it_says("prove: ").signal(Signal::KILL);
+        admin.hold_after("prove", "master sign").signal(Signal::KILL);
         scene.enrol("").fails(75, "busy");
         admin.run("recover").is("updated");
     });
@@ -130,7 +130,7 @@ fn an_installed_master_signs_and_takes_minions() {
         machine.pin()
     );
     let before = machine.snapshot();
-    admin.with_fault("fail:prove").run(&format!("{install} --agent {VERSION}")).says("injected fault");
+    admin.fail_after("prove", &format!("{install} --agent {VERSION}"));
     assert_eq!(machine.snapshot(), before);
 
     assert_eq!(admin.run(&format!("{install} --agent {VERSION}")).is("enrolled").report()["trust"], "signed");

@@ -19,7 +19,7 @@ fn no_master_a_stopped_one_and_too_little_privilege_each_have_their_message() {
             assert!(said.contains("master_privilege") && said.contains("sudo"), "{said}");
 
             scene.master.control("stop");
-            scene.enrol("").fails(1, "master_stopped").says("systemctl start salt-master");
+            scene.enrol("").fails(75, "master_stopped").says("systemctl start salt-master");
         });
 }
 

@@ -12,6 +12,7 @@ mod logins;
 mod machines;
 mod master_changes;
 mod masters;
+mod ownership;
 mod pillar;
 mod privilege;
 mod proxies;

@@ -1,7 +1,9 @@
 //! What an id is given: the preview, a machine's own pillar, and where secrets come from.
 
+use std::collections::BTreeSet;
 use std::process::Stdio;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::kit::*;
@@ -118,7 +120,7 @@ fn a_machines_own_pillar_reaches_it_alone_and_goes_with_it() {
     admin.run("master setup-pillar").is("unchanged");
 
     let stored = master.path(&format!("etc/salt/pki/master/provision-pillar/{id}.asc"));
-    admin.with_fault("fail:start").run("-m map.toml").exits(1);
+    admin.fail_after("start", "-m map.toml");
     assert!(!std::fs::exists(&stored).unwrap());
     admin.run("-m map.toml -v").is("enrolled");
     let own = json!({"theirs": 1, "db": {"password": "OWN-MARKER \"é\\n{{ 1 }}", "port": 5432}});
@@ -127,7 +129,7 @@ fn a_machines_own_pillar_reaches_it_alone_and_goes_with_it() {
     admin.run("config show -m map.toml").exits(0);
     admin.with("DB", "OWN-MARKER 2").run("-m map.toml").is("updated");
     assert_eq!(master.job(id, &["pillar.raw"])["db"]["password"], "OWN-MARKER 2");
-    admin.with_fault("fail:preseed").run("-m map.toml").exits(1);
+    admin.fail_after("preseed", "-m map.toml");
     admin.run(&format!("pillar {id}")).exits(0).says("db:password");
 
     let service = Service::of(&admin);
@@ -212,4 +214,65 @@ fn secrets_from_either_keyring_and_from_a_real_vault_with_conda() {
     log_in(admin, "{ vault = 'team/kv/ssh' }").is("planned");
     vault.kill().unwrap();
     vault.wait().unwrap();
+}
+
+/// An admin whose profile `any` plans machines at a provider that has none.
+fn planner(master: &Master) -> Admin {
+    let admin = Admin::of(master);
+    let plugin = r#"case $(cat) in *'"draft"'*) r='"x"' ;; *) r=[] ;; esac; echo "{\"protocol\":1,\"result\":$r}""#;
+    admin.write_program("settings/empty", &format!("#!/bin/sh\n{plugin}\n"));
+    admin.write("settings/providers/empty.toml", "[empty]\ndriver = 'plugin'\ncommand = './empty'");
+    admin.write("settings/profiles/any.toml", "[any]\nprovider = 'empty'");
+    admin
+}
+
+/// A fleet's dry run shares one rendering of a plain top file, and must still agree with Salt's own compiler.
+#[test]
+#[ignore = "needs the lab"]
+fn a_dry_run_matches_each_machine_by_its_own_id_and_grains() {
+    let rules = [
+        ("glob", "'a*': [match: glob, "),
+        ("pcre", "'b.': [match: pcre, "),
+        ("list", "'a1,c1': [match: list, "),
+        ("grain", "'role:db': [match: grain, "),
+        ("compound", "'G@role:db and not b1 or N@vip': ["),
+        ("group", "vip: [match: nodegroup, "),
+        ("nogroup", "absent: [match: nodegroup, "),
+    ];
+    let plain = String::from_iter(rules.map(|(sls, rule)| format!("  {rule}{sls}]\n")));
+    for version in VERSIONS {
+        let master = Master::up(version, &["nodegroups: {vip: 'L@c1,b2'}"]);
+        let admin = planner(&master);
+        admin.write("map.toml", "[any]\na1 = {}\nb1.grains.role = 'db'\nb2 = {}\nc1 = {}\nd1.grains.role = 'db'");
+        for (sls, _) in rules {
+            std::fs::write(master.path(&format!("srv/pillar/{sls}.sls")), format!("{sls}: 1")).unwrap();
+        }
+        for extra in ["", "  '{{ grains.id }}': [{{ 'nogroup' if grains.id == 'b2' else 'glob' }}]\n"] {
+            std::fs::write(master.path("srv/pillar/top.sls"), format!("base:\n{plain}{extra}")).unwrap();
+            for report in admin.run("-m map.toml --dry-run").is("planned").reports() {
+                let id = report["id"].as_str().unwrap();
+                let role = if ["b1", "d1"].contains(&id) { "--set grains.role=db" } else { "" };
+                let compiled = admin.run(&format!("pillar {id} -p any {role}")).exits(0).report();
+                let matched = report["pillar"][0]["rules"].as_array().unwrap().iter();
+                assert_eq!(
+                    BTreeSet::from_iter(matched.map(|rule| rule["sls"][0].as_str().unwrap())),
+                    BTreeSet::from_iter(compiled["keys"].as_object().unwrap().keys().map(String::as_str)),
+                    "{id} on {version}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn ctrl_c_of_a_dry_run_does_not_wait_for_the_machines_in_line() {
+    let master = Master::up(VERSION, &[]);
+    let (admin, log) = (planner(&master), master.path("rendered"));
+    let top = format!("{{% do salt['cmd.shell']('echo ' ~ grains.id ~ ' >>{log}; sleep 2') %}}\nbase: {{}}");
+    std::fs::write(master.path("srv/pillar/top.sls"), top).unwrap();
+    let running = admin.start(&format!("-p any --dry-run {}", String::from_iter((0..30).map(|n| format!("w{n} ")))));
+    eventually("the first is being rendered", || std::fs::exists(&log).unwrap());
+    running.signal(Signal::INT).exits(130);
+    assert!(BTreeSet::from_iter(read(&log).lines()).len() < 15, "{}", read(&log));
 }

@@ -18,9 +18,7 @@ fn three_proxies_beside_a_minion_have_a_key_each() {
     let ids = [(); 3].map(|()| unique("Router"));
     admin.write("settings/profiles/router.toml", DUMMY);
     admin.run(&format!("-p router {}", ids[0])).fails(2, "usage").says("--host");
-    scene.unharmed_by(|| {
-        drop(admin.with_fault("fail:prove").run(&format!("-p router {} --host {}", ids[0], host.name)).exits(1))
-    });
+    scene.unharmed_by(|| drop(admin.fail_after("prove", &format!("-p router {} --host {}", ids[0], host.name))));
 
     let entries =
         String::from_iter(ids.iter().map(|id| format!("{id} = {{ host = '{}', grains.rack = '{id}' }}\n", host.name)));

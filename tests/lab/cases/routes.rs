@@ -8,7 +8,7 @@ fn bastion() -> Host {
         "--init none",
         "usermod -s /usr/sbin/nologin admin; echo 'MaxSessions 0' >/etc/ssh/sshd_config.d/10-jump.conf",
     );
-    assert!(!host.test("command -v nc"));
+    assert!(host.denies("command -v nc"));
     host
 }
 

@@ -52,7 +52,7 @@ fn files_and_commands_run_once_in_order_and_a_failure_is_undone() {
 
     scene.run("-d -y").is("destroyed").says("SHUT DOWN").never_says("remove the minion");
     assert!(master.accepted(scene.id()).is_none() && host.test("[ -e /etc/salt/minion.d/provision.conf ]"));
-    eventually("it is off", || !host.test("[ -s /run/sshd.pid ] && kill -0 $(cat /run/sshd.pid)"));
+    eventually("it is off", || host.is_off());
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn a_gateway_passwords_from_sdb_and_a_given_key_pair() {
     scene.admin.run("rekey web.lab").is("updated");
     assert_ne!(scene.master.accepted("web.lab").unwrap(), public);
     scene.admin.run("-d -y -m map web").is("destroyed");
-    assert!(!scene.host.test("[ -e /etc/salt/pki/minion ]") && scene.master.accepted("web.lab").is_none());
+    assert!(scene.host.denies("[ -e /etc/salt/pki/minion ]") && scene.master.accepted("web.lab").is_none());
 }
 
 #[test]

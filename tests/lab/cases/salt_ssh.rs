@@ -23,7 +23,7 @@ fn salt_ssh_works_without_python_through_the_roster_that_we_wrote() {
     );
     admin.run("--roster theirs 0* --agent-only --accept-new-host-key").is("updated");
     admin.run("--roster theirs --agent-only").is("unchanged");
-    assert!(master.keys("007").is_empty() && !host.test("command -v python3 || [ -e /etc/salt ]"));
+    assert!(master.keys("007").is_empty() && host.denies("command -v python3 || [ -e /etc/salt ]"));
 
     admin.run("roster -o theirs").fails(2, "usage");
     admin.run("roster -o ours").exits(0);
@@ -42,5 +42,5 @@ fn salt_ssh_works_without_python_through_the_roster_that_we_wrote() {
     admin.run("--roster ours --no-deploy --dry-run").is("unchanged");
 
     admin.run("-d -y --purge 007").is("destroyed");
-    assert!(!host.test("[ -e /opt/saltstack ]"));
+    assert!(host.denies("[ -e /opt/saltstack ]"));
 }

@@ -26,7 +26,7 @@ fn from_a_third_machine_a_minion_outlives_the_first_of_two_masters() {
     eventually("it answers the second", || second.test(&format!("salt {id} test.ping")));
     let missed = format!("{}:/etc/salt was not reached", first.address);
     assert_eq!(admin.run(&format!("status {both}")).exits(1).says(&missed).report()["answering"], true);
-    admin.run(&format!("-d -y {id} {both}")).fails(1, "master_stopped").says(&missed);
+    admin.run(&format!("-d -y {id} {both}")).fails(75, "master_stopped").says(&missed);
     let holds_key = |host: &Host| host.test(&format!("test -e /etc/salt/pki/master/minions/{id}"));
     assert!(holds_key(&first) && !holds_key(&second));
     first.sh("systemctl start salt-master");
@@ -61,14 +61,14 @@ fn masters_with_one_key_both_get_the_minion_or_neither() {
     scene.enrol(&both).fails(3, "master_not_trusted").says("share no key");
     second.control("stop");
     sh(&format!("cp {one}/pki/master/master.p* {two}/pki/master/"));
-    scene.enrol(&both).fails(1, "master_stopped").says(&two);
+    scene.enrol(&both).fails(75, "master_stopped").says(&two);
     second.control("start");
 
     let planted = format!("{two}/pki/master/minions/{id}");
     std::fs::write(&planted, public_key(1)).unwrap();
     scene.unharmed_by(|| {
         scene.enrol(&both).fails(3, "id_taken");
-        scene.admin.with_fault("fail:preseed").run(&scene.enrolment(&format!("{both} --replace"))).exits(1);
+        scene.admin.fail_after("preseed", &scene.enrolment(&format!("{both} --replace")));
     });
     assert_eq!(second.accepted(id), Some(public_key(1)));
     std::fs::remove_file(planted).unwrap();
@@ -77,8 +77,8 @@ fn masters_with_one_key_both_get_the_minion_or_neither() {
     scene.admin.set(&format!("masters = ['{two}', '{one}']"));
     scene.enrol("").is("updated").says(&format!("accept its key at {two}"));
     scene.enrol("").is("unchanged");
-    first.hears(id);
-    second.hears(id);
+    first.hears_again(id);
+    second.hears_again(id);
     scene.run(&format!("-d -y --master {one}")).fails(2, "usage");
     scene.admin.run("master rotate").fails(2, "usage");
     scene.run("-d -y").is("destroyed");
@@ -104,4 +104,25 @@ fn a_cluster_shares_the_key_that_one_of_its_masters_is_given() {
     scene.run("-d -y --set remove_config_on_destroy=false").is("destroyed");
     let pending = first.path(&format!("shared/pki/minions_pre/{id}"));
     eventually("it is cut off, and asks to be let in", || !obeys() && std::fs::exists(&pending).unwrap());
+}
+
+/// Only this release's nodes act on each other's key events.
+#[test]
+#[ignore = "needs the lab"]
+fn a_cluster_of_3008_keeps_a_key_that_replaces_another() {
+    let [first, second] = Master::cluster(VERSIONS[2]);
+    let (scene, other) = (Scene::new(first.clone(), Host::ready("")), Host::ready(""));
+    let (id, events) = (scene.id(), second.listen());
+    scene.enrol("").is("enrolled");
+    let replace = format!("-p saltify --replace --host {} --accept-new-host-key", other.address);
+    for (command, holder) in [("rekey", &scene.host), (&replace, &other)] {
+        scene.run(command).exits(0);
+        let key = holder.public_key();
+        eventually("the other node has heard", || {
+            let mut told = events.so_far().into_iter().filter(|it| it["tag"].as_str().unwrap().ends_with("salt/key"));
+            told.any(|it| it["data"]["pub"].as_str().is_some_and(|told| told.trim() == key))
+        });
+        scene.run("status --timeout 1m").exits(0);
+        assert_eq!(read(first.path(&format!("shared/pki/minions/{id}"))).trim(), key);
+    }
 }

@@ -1,9 +1,10 @@
-//! Kills provision, or cuts its link, at seeded moments. After `recover`, a machine is wholly old or wholly new.
+//! Kills provision, or cuts its link, at seeded steps. After `recover`, a machine is wholly old or wholly new.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use rand::SeedableRng;
 use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
+use rand::seq::IndexedRandom;
 use rustix::process::Signal;
 
 use crate::kit::*;
@@ -41,7 +42,7 @@ fn whole_state(scene: &Scene) -> State {
 }
 
 fn command(scene: &Scene, act: Act, state: &State) -> String {
-    let is_current = state.as_ref().is_some_and(|(_, version)| version == VERSION);
+    let is_current = state.as_ref().is_none_or(|(_, version)| version == VERSION);
     let verb = match act {
         Act::Enrol => "-p saltify".into(),
         Act::Rekey => "rekey".into(),
@@ -60,50 +61,60 @@ fn is_done(act: Act, before: &State, after: &State) -> bool {
     }
 }
 
+#[derive(Debug, Clone, Copy)]
+enum Break {
+    KillBefore,
+    /// The machine or the master goes on with the request.
+    KillDuring,
+    Cut,
+}
+
+/// The steps that a run takes whatever its pace: of those that are repeated while it waits, only the first.
+fn steps(ran: &Ran) -> Vec<String> {
+    let all = ran.stderr.lines().filter_map(|line| line.strip_prefix("step "));
+    let is_sure = |step: &&str| {
+        !step.starts_with("read the minion's log") && (!step.starts_with("publish") || step.ends_with("#1"))
+    };
+    let mut steps = Vec::from_iter(all.filter(is_sure).map(String::from));
+    steps.sort();
+    steps
+}
+
 fn sweep(seed: u64, moments: usize) {
     let scene = Scene::new(Master::signing(VERSION, &[]), Host::bare());
     let Scene { host, admin, .. } = &scene;
     admin.set("ssh.idle_timeout = '6s'");
-    // A moment is a share of the time that the act last took when it was left alone.
-    let (mut random, mut lengths, mut state) = (StdRng::seed_from_u64(seed), [Duration::from_secs(600); 4], None);
+    // The cache is filled now, since that takes steps of its own.
+    scene.enrol(&format!("--agent {}", VERSIONS[0])).is("enrolled");
+    scene.run(&format!("upgrade --agent {VERSION}")).is("updated");
+    scene.run("-d -y --purge").is("destroyed");
+    let steps = ACTS.map(|act| steps(&admin.with_fault("stop:").run(&command(&scene, act, &None)).exits(0)));
+    let (mut random, mut state) = (StdRng::seed_from_u64(seed), whole_state(&scene));
     for moment in 0..moments {
-        let (act, share, kill) = (ACTS[moment % 4], random.random_range(0.1..1.0), random.random_bool(0.5));
-        // A run that ends before its moment does not count.
-        let running = loop {
-            if state.is_some() == (act == Act::Enrol) {
-                admin.run(&command(&scene, if state.is_some() { Act::Destroy } else { Act::Enrol }, &state)).exits(0);
-                state = whole_state(&scene);
-            }
-            let (mut running, began) = (admin.start(&command(&scene, act, &state)), Instant::now());
-            while !running.has_ended() && began.elapsed() < lengths[moment % 4].mul_f64(share) {
-                std::thread::sleep(Duration::from_millis(2));
-            }
-            if !running.has_ended() {
-                break running;
-            }
-            lengths[moment % 4] = began.elapsed();
-            running.finish().exits(0);
+        let (act, step) = (ACTS[moment % 4], steps[moment % 4].choose(&mut random).unwrap());
+        let how = [Break::KillBefore, Break::KillDuring, Break::Cut].choose(&mut random).unwrap();
+        let what = format!("seed {seed} moment {moment}: {act:?}, {how:?} at {step}");
+        if state.is_some() == (act == Act::Enrol) {
+            admin.run(&command(&scene, if state.is_some() { Act::Destroy } else { Act::Enrol }, &state)).exits(0);
             state = whole_state(&scene);
+        }
+        let mut running = admin.with_fault(&format!("stop:{step}")).start(&command(&scene, act, &state));
+        assert!(running.stops(), "{what} never came: {}", running.finish());
+        let ran = match how {
+            Break::KillBefore => running.signal(Signal::KILL),
+            Break::KillDuring => {
+                running.resume();
+                std::thread::sleep(Duration::from_millis(20));
+                running.signal(Signal::KILL)
+            }
+            Break::Cut => {
+                host.filter("tcp sport 22 drop");
+                running.resume();
+                let ran = running.finish();
+                host.unfilter();
+                ran
+            }
         };
-        let ran = if kill {
-            running.signal(Signal::KILL)
-        } else {
-            host.filter("tcp sport 22 drop");
-            let ran = running.finish();
-            host.unfilter();
-            ran
-        };
-        let stage = ran
-            .stderr
-            .lines()
-            .rev()
-            .filter_map(|line| line.strip_prefix('[')?.split(": ").nth(1))
-            .find(|stage| *stage != "undo");
-        let what = format!(
-            "seed {seed} moment {moment}: {act:?} {} in {}",
-            if kill { "killed" } else { "cut" },
-            stage.unwrap_or("start-up")
-        );
         println!("{what}, exit {:?}", ran.status);
         admin.run("recover").exits(0);
         let after = whole_state(&scene);

@@ -77,7 +77,7 @@ fn a_changed_host_key_is_refused_before_any_login() {
     Admin::of(&scene.master)
         .run(&scene.enrolment(&format!("--set ssh.known_hosts={}", scene.admin.path(".ssh/known_hosts"))))
         .fails(3, "host_key_changed");
-    assert!(!scene.host.test("grep -e ' for root' -e 'authenticating user' /var/log/sshd.log"));
+    assert!(scene.host.denies("grep -e ' for root' -e 'authenticating user' /var/log/sshd.log"));
 }
 
 #[test]
@@ -129,9 +129,9 @@ fn a_machine_with_another_master_needs_takeover() {
     let old_key = scene.host.public_key();
     scene.unharmed_by(|| {
         scene.enrol("").fails(3, "machine_taken").says("`former` of another master").says("--takeover");
-        scene.admin.with_fault("fail:prove").run(&scene.enrolment("--takeover")).exits(1);
+        scene.admin.fail_after("prove", &scene.enrolment("--takeover"));
     });
-    old.hears("former");
+    old.hears_again("former");
 
     scene.enrol("--takeover").is("enrolled").says("/etc/salt/backup-");
     assert_eq!(scene.host.sh("cat /etc/salt/backup-*/pki-minion/minion.pub"), old_key);

@@ -12,10 +12,7 @@ const STAGES: [&str; 9] =
 fn a_failure_after_each_stage_is_undone() {
     let scene = Scene::bare();
     for stage in STAGES {
-        scene.unharmed_by(|| {
-            let ran = scene.admin.with_fault(&format!("fail:{stage}")).run(&scene.enrolment("")).fails(1, "machine");
-            assert_eq!(ran.report()["error"]["stage"], stage);
-        });
+        scene.unharmed_by(|| drop(scene.admin.fail_after(stage, &scene.enrolment(""))));
     }
     scene.enrol("").is("enrolled");
 }
@@ -27,9 +24,9 @@ fn a_failed_replace_gives_the_id_back() {
     let other = Host::ready("");
     let claim = scene.enrolment(&format!("--replace --host {} --accept-new-host-key", other.address));
     let before = other.snapshot();
-    scene.unharmed_by(|| drop(scene.admin.with_fault("fail:prove").run(&claim).says("injected fault")));
+    scene.unharmed_by(|| drop(scene.admin.fail_after("prove", &claim)));
     assert_eq!(other.snapshot(), before);
-    scene.master.hears(scene.id());
+    scene.master.hears_again(scene.id());
 }
 
 #[test]
@@ -37,13 +34,7 @@ fn a_failed_replace_gives_the_id_back() {
 fn ctrl_c_and_a_time_limit_are_undone() {
     let scene = Scene::bare();
     for (stage, signal) in [("push", Signal::INT), ("start", Signal::INT), ("preseed", Signal::TERM)] {
-        let running = || {
-            scene
-                .admin
-                .with_fault(&format!("hang:{stage}"))
-                .start(&scene.enrolment(""))
-                .until_it_says(&format!("{stage}: "))
-        };
+        let running = || scene.admin.hold_after(stage, &scene.enrolment(""));
         scene.unharmed_by(|| drop(running().signal(signal).fails(130, "interrupted")));
     }
     scene.unharmed_by(|| {
@@ -55,9 +46,7 @@ fn ctrl_c_and_a_time_limit_are_undone() {
 #[ignore = "needs the lab"]
 fn a_killed_run_is_undone_by_recover_or_by_the_next_run() {
     let scene = Scene::ready("");
-    let kill = || {
-        scene.admin.with_fault("hang:prove").start(&scene.enrolment("")).until_it_says("prove: ").signal(Signal::KILL)
-    };
+    let kill = || scene.admin.hold_after("prove", &scene.enrolment("")).signal(Signal::KILL);
     scene.unharmed_by(|| {
         kill();
         assert!(scene.master.accepted(scene.id()).is_some());
@@ -73,7 +62,7 @@ fn a_key_offered_by_a_minion_that_could_not_be_stopped_is_removed_with_it() {
     let scene = Scene::ready("");
     scene.admin.set("ssh.idle_timeout = '6s'");
     scene.unharmed_by(|| {
-        let running = scene.admin.with_fault("hang:prove").start(&scene.enrolment("")).until_it_says("prove: ");
+        let running = scene.admin.hold_after("prove", &scene.enrolment(""));
         scene.host.filter("tcp sport 22 drop");
         running.signal(Signal::INT).says("left:");
         scene.host.sh("systemctl kill --signal=KILL salt-minion; systemctl restart salt-minion");
@@ -98,10 +87,10 @@ fn a_killed_removal_does_not_go_on_beside_later_runs() {
     removal.signal(Signal::KILL);
 
     scene.admin.run("recover").is("updated");
-    assert!(!scene.host.test("[ -e /etc/salt/pki/minion ] || [ -e /etc/.provision-run ]"));
+    assert!(scene.host.denies("[ -e /etc/salt/pki/minion ] || [ -e /etc/.provision-run ]"));
     scene.enrol("").is("enrolled");
     scene.host.test("kill $(cat /run/stalled/pid)");
-    eventually("no call of ours runs", || !scene.host.test("grep -qa 'read -r reques[t]' /proc/[0-9]*/cmdline"));
+    eventually("no call of ours runs", || scene.host.denies("grep -qsa 'read -r reques[t]' /proc/[0-9]*/cmdline"));
     assert_eq!(scene.master.accepted(scene.id()), Some(scene.host.public_key()));
 }
 
@@ -146,7 +135,7 @@ fn a_minion_that_exits_at_once_is_a_failure_with_its_log() {
 fn keep_on_failure_keeps_the_files_but_not_the_trust() {
     let scene = Scene::ready("");
     scene.unharmed_by(|| {
-        scene.admin.with_fault("fail:prove").run(&scene.enrolment("--keep-on-failure")).exits(1).says("left:");
+        scene.admin.fail_after("prove", &scene.enrolment("--keep-on-failure")).says("left:");
         assert!(
             scene.host.test("[ -e /etc/salt/minion.d/provision.conf ]") && scene.master.keys(scene.id()).is_empty()
         );
@@ -168,7 +157,7 @@ fn two_runs_for_one_id_make_one_minion() {
 #[ignore = "needs the lab"]
 fn a_run_from_another_state_folder_is_refused_while_one_is_at_work() {
     let scene = Scene::ready("");
-    let first = scene.admin.with_fault("hang:preflight").start(&scene.enrolment("")).until_it_says("preflight: ");
+    let first = scene.admin.hold_after("preflight", &scene.enrolment(""));
     Admin::of(&scene.master).run(&scene.enrolment("--accept-new-host-key")).fails(75, "busy");
     first.signal(Signal::INT).exits(130);
 }

@@ -138,6 +138,20 @@ impl Admin {
         self.start(line).finish()
     }
 
+    /// The run must get as far as `stage`, and fail there for no other reason.
+    #[track_caller]
+    pub fn fail_after(&self, stage: &str, line: &str) -> Ran {
+        let ran = self.with_fault(&format!("fail:{stage}")).run(line).exits(1).says("injected fault");
+        assert!(ran.reports().iter().any(|report| report["error"]["stage"] == stage), "not in {stage}: {ran}");
+        ran
+    }
+
+    /// Returns once the run has done all of `stage`, and waits there.
+    #[track_caller]
+    pub fn hold_after(&self, stage: &str, line: &str) -> Running {
+        self.with_fault(&format!("hang:{stage}")).start(line).until_it_says(&format!("holding after {stage}"))
+    }
+
     /// Runs it on a terminal, typing each answer when its prompt appears. `stdout` is the whole screen.
     pub fn run_on_terminal(&self, line: &str, answers: &[(&str, &str)]) -> Ran {
         let mut script = self.program("script");
@@ -181,6 +195,17 @@ impl Running {
         eventually(&format!("it says {text}"), || self.has_ended() || read(&self.stderr).contains(text));
         assert!(read(&self.stderr).contains(text), "it never said {text}:\n{}", read(&self.stderr));
         self
+    }
+
+    /// With the fault `stop:`. `false` if it has ended instead.
+    pub fn stops(&mut self) -> bool {
+        let stat = format!("/proc/{}/stat", self.child.id());
+        eventually("it stops", || self.has_ended() || read(&stat).contains(") T "));
+        !self.has_ended()
+    }
+
+    pub fn resume(&self) {
+        kill_process_group(Pid::from_child(&self.child), Signal::CONT).unwrap();
     }
 
     /// Signals its process group, as a terminal does.

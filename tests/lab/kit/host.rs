@@ -47,6 +47,14 @@ impl Host {
         self.command(lines).output().unwrap().status.success()
     }
 
+    /// Unlike `!test`, this fails the test if the condition could not be tried.
+    #[track_caller]
+    pub fn denies(&self, condition: &str) -> bool {
+        let ran = self.run(&format!("if {condition}; then echo true; else echo false; fi")).exits(0);
+        assert_eq!(ran.stderr, "", "{ran}");
+        ran.stdout.ends_with("false\n")
+    }
+
     /// A path in it, as seen from outside.
     pub fn path(&self, path: &str) -> String {
         format!("/proc/{}/root{path}", sh(&format!("cat {LAB}/hosts/{}/pid", self.name)))
@@ -89,6 +97,13 @@ impl Host {
 
     pub fn public_key(&self) -> String {
         self.sh("cat /etc/salt/pki/minion/minion.pub")
+    }
+
+    pub fn is_off(&self) -> bool {
+        sh(&format!("ip netns pids {}", self.name)).lines().all(|pid| {
+            std::fs::read_to_string(format!("/proc/{pid}/comm"))
+                .is_ok_and(|name| !["sshd\n", "systemd\n"].contains(&&*name))
+        })
     }
 
     pub fn reboot(&self, command: &str) {

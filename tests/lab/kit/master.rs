@@ -43,9 +43,9 @@ impl Master {
         pair
     }
 
-    /// For tests that leave a master's config and other minions alone.
+    /// For tests that leave a master's config and other minions alone. So that they do, it never changes its AES key.
     pub fn shared() -> Arc<Self> {
-        static SHARED: LazyLock<Arc<Master>> = LazyLock::new(|| Master::signing(VERSION, &[]));
+        static SHARED: LazyLock<Arc<Master>> = LazyLock::new(|| Master::signing(VERSION, &["rotate_aes_key: False"]));
         SHARED.clone()
     }
 
@@ -73,10 +73,16 @@ impl Master {
         self.job(id, &["test.ping"]) == true
     }
 
-    /// More than one try, since another test may have had the master rotate its key just now.
+    /// One job, which a busy machine has a minute to answer.
     #[track_caller]
     pub fn hears(&self, id: &str) {
-        assert!((0..4).any(|_| self.answers(id)), "{id} does not answer");
+        assert_eq!(self.job(id, &["--timeout=60", "test.ping"]), true, "{id} does not answer");
+    }
+
+    /// For a minion that was started a moment ago, and misses any job that comes before it listens.
+    #[track_caller]
+    pub fn hears_again(&self, id: &str) {
+        eventually(&format!("{id} answers"), || self.answers(id));
     }
 
     /// The id's keys, by the folder that they are in.
@@ -133,10 +139,14 @@ pub struct Listener {
 }
 
 impl Listener {
+    pub fn so_far(&self) -> Vec<Value> {
+        self.events.lock().unwrap().clone()
+    }
+
     /// All events so far, once `tag` is among them.
     pub fn until(&self, tag: &str) -> Vec<Value> {
-        eventually(&format!("{tag} is fired"), || self.events.lock().unwrap().iter().any(|event| event["tag"] == tag));
-        self.events.lock().unwrap().clone()
+        eventually(&format!("{tag} is fired"), || self.so_far().iter().any(|event| event["tag"] == tag));
+        self.so_far()
     }
 }
 

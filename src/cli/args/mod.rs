@@ -1,0 +1,13 @@
+//! The command line.
+
+mod inspection;
+mod main;
+mod time;
+mod tokens;
+
+pub use self::inspection::{AuditArgs, PillarArgs};
+pub use self::main::{
+    AgentCommand, ChangeArgs, Cli, Command, CommonArgs, ConfigCommand, MachineArgs, MasterCommand, Named, RunArgs,
+    Selection, SyncArgs,
+};
+pub use self::tokens::{CreateArgs, ServeArgs, TokenCommand, url_of};

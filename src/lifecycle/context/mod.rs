@@ -1,0 +1,17 @@
+//! What all the machines of one command share.
+
+mod looked_up;
+mod network;
+mod planning;
+mod shared;
+mod target;
+mod turns;
+
+pub use self::network::{Network, RealNetwork};
+pub use self::planning::asker;
+pub use self::shared::Context;
+pub use self::target::{recorded_login, target};
+pub use self::turns::Turns;
+
+#[cfg(test)]
+pub use self::network::Session;

@@ -1,0 +1,40 @@
+//! How machines and masters are reached. Tests put fakes in its place.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::error::Result;
+use crate::event::Events;
+use crate::machine::{Channel, SshChannel};
+use crate::master::{self, Location, Pipes};
+use crate::ssh::{Connection, Credentials, KnownKeys, Target};
+
+/// A login that has worked.
+pub struct Session {
+    pub channel: Arc<dyn Channel>,
+    pub user: String,
+    pub port: u16,
+    pub host_keys: KnownKeys,
+}
+
+#[async_trait]
+pub trait Network: Send + Sync {
+    async fn log_in(&self, target: &Target, events: &Events) -> Result<Session>;
+    async fn bridge(&self, location: &Location, events: &Events) -> Result<Pipes>;
+}
+
+pub struct RealNetwork(pub Arc<Credentials>);
+
+#[async_trait]
+impl Network for RealNetwork {
+    async fn log_in(&self, target: &Target, events: &Events) -> Result<Session> {
+        let connection = Connection::open(target, &self.0, events).await?;
+        let (user, port, host_keys) = (connection.user.clone(), connection.port, connection.keys.clone());
+        Ok(Session { channel: Arc::new(SshChannel::new(connection)), user, port, host_keys })
+    }
+
+    async fn bridge(&self, location: &Location, events: &Events) -> Result<Pipes> {
+        master::launch(location, "work", &self.0, events).await
+    }
+}

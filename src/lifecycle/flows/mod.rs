@@ -1,0 +1,62 @@
+//! Each thing that can happen to an id, as a row of phases.
+
+mod agent;
+mod enrol;
+pub mod join;
+mod master;
+pub mod member;
+mod recover;
+mod remove;
+mod visit;
+
+pub use self::remove::preview as preview_removal;
+pub use self::visit::Errand;
+use super::context::Context;
+use super::phases::{actions, pillar};
+use super::policy::unsettled::Intent;
+use super::policy::{Goal, Removal};
+use super::report::Report;
+use super::tx::Tx;
+use crate::config::{Plan, Role};
+use crate::model::Outcome;
+
+#[derive(Debug, Clone)]
+pub enum Task {
+    Enrol(Goal),
+    Visit(Errand),
+    /// With what was listed, which is the most that it may do.
+    Remove(Removal),
+    Recover,
+}
+
+/// Ends with the task done and proved, or with a report of why not and of what is left.
+pub async fn run(cx: &Context, plan: &Plan, task: &Task) -> Report {
+    let is_enrolment = matches!(task, Task::Enrol(Goal::Enrol));
+    let role = if is_enrolment { plan.role } else { Role::Minion };
+    let why = match task {
+        Task::Enrol(_) if role != Role::Minion => Intent::Equip,
+        Task::Enrol(_) | Task::Visit(_) => Intent::Minion,
+        Task::Remove(listed) => Intent::Remove(listed),
+        Task::Recover => Intent::Resume,
+    };
+    let mut tx = Tx::new(cx, plan);
+    let flow = async {
+        tx.open(why).await?;
+        match (task, role) {
+            (Task::Enrol(goal), Role::Minion) => enrol::enrol(&mut tx, *goal).await,
+            (Task::Enrol(_), Role::Master) => master::install(&mut tx).await,
+            (Task::Enrol(_), Role::Agent | Role::Bare) => agent::install(&mut tx).await,
+            (Task::Visit(errand), _) => visit::visit(&mut tx, errand).await,
+            (Task::Remove(listed), _) => remove::remove(&mut tx, listed).await,
+            (Task::Recover, _) => recover::recover(&mut tx).await,
+        }
+    };
+    let ended = cx.interruptible(plan, flow).await;
+    let result = tx.end(ended).await;
+    match (role, &result) {
+        (Role::Minion, Ok(_)) if is_enrolment && cx.options.dry_run => pillar::summarise(&mut tx).await,
+        (_, Ok(Outcome::Enrolled)) | (Role::Agent | Role::Bare, Ok(Outcome::Updated)) => actions::last(&mut tx).await,
+        _ => {}
+    }
+    tx.close(result).await
+}

@@ -1,0 +1,81 @@
+//! What the user has asked for around a first enrolment: files and commands.
+
+use crate::config::{Plan, Role, ShellLine};
+use crate::error::{Code, Error, Result};
+use crate::lifecycle::tx::Tx;
+use crate::machine::{FileCopy, Machine};
+use crate::model::Stage;
+
+/// As lines of a plan. A file that is missing stops the run here.
+pub fn listed(Plan { actions, .. }: &Plan) -> Result<Vec<String>> {
+    let counts = [
+        (FileCopy::list(&actions.files)?.len(), "copy the files of file_map"),
+        (actions.before.len(), "run preflight_cmds"),
+        (actions.after.len(), "run inline_script"),
+        (actions.sync.iter().len(), "sync its modules"),
+        (actions.start_action.iter().len(), "run start_action"),
+    ];
+    Ok(counts.iter().filter(|(count, _)| *count > 0).map(|(_, change)| change.to_string()).collect())
+}
+
+/// They may be what lets the machine reach the master.
+pub async fn before(tx: &Tx<'_>, machine: &Machine) -> Result<()> {
+    for file in FileCopy::list(&tx.plan.actions.files)? {
+        machine.copy_file(&file).await?;
+    }
+    for line in &tx.plan.actions.before {
+        run_line(tx, machine, "preflight_cmds", line).await?;
+    }
+    Ok(())
+}
+
+pub async fn after(tx: &mut Tx<'_>, machine: &Machine) -> Result<()> {
+    let actions = &tx.plan.actions;
+    if actions.sync.is_some() || actions.start_action.is_some() {
+        tx.enter(Stage::Finish).await?;
+    }
+    let salt_call = |arguments: &str| format!("salt-call --retcode-passthrough --no-color {arguments}");
+    if let Some(kind) = actions.sync {
+        let line = ShellLine { text: salt_call(&format!("saltutil.sync_{kind}")), origin: "the settings".into() };
+        run_line(tx, machine, "sync_after_install", &line).await?;
+    }
+    if let Some(line) = &actions.start_action {
+        run_line(tx, machine, "start_action", &ShellLine { text: salt_call(&line.text), ..line.clone() }).await?;
+    }
+    Ok(())
+}
+
+/// The run is committed by now, so a line may even reboot the machine. As in salt-cloud, a failure only warns.
+pub async fn last(tx: &mut Tx<'_>) {
+    let plan = tx.plan;
+    if matches!(plan.role, Role::Master | Role::Agent)
+        && (plan.actions.start_action.is_some() || plan.actions.sync.is_some())
+    {
+        tx.events.warn("it has no minion, so start_action and sync_after_install are not run");
+    }
+    if plan.role != Role::Minion && !(plan.extensions.wanted.is_empty() && plan.pillar.values.is_empty()) {
+        tx.events.warn("it has no minion, so it is given no extensions and no pillar");
+    }
+    let Some(machine) = tx.run().machine.clone() else { return };
+    for line in &plan.actions.after {
+        match tx.cx.interruptible(plan, run_line(tx, &machine, "inline_script", line)).await {
+            Ok(()) => {}
+            Err(error) if error.code == Code::CommandFailed => tx.events.warn(error.message),
+            Err(error) => return tx.events.warn(format!("inline_script stops at {}: {error}", line.origin)),
+        }
+    }
+}
+
+async fn run_line(tx: &Tx<'_>, machine: &Machine, key: &str, line: &ShellLine) -> Result<()> {
+    let mut ran = machine.run_line(&line.text).await?;
+    // Bash quotes the line in which it finds a syntax error.
+    let is_quoted =
+        |printed: &String| line.text.lines().any(|own| !own.is_empty() && printed.ends_with(&format!("{own}'")));
+    ran.output.retain(|printed| !is_quoted(printed));
+    ran.output.iter().for_each(|printed| tx.events.debug(format!("{key}: {printed}")));
+    ran.exit_status.map_or(Ok(()), |status| {
+        Err(Error::new(Code::CommandFailed, format!("{key} ({}) ended with status {status}", line.origin))
+            .hint("mend the command and try again; what it did itself is not undone")
+            .log(ran.output))
+    })
+}

@@ -1,0 +1,89 @@
+//! Chooses an agent from what is at hand, and gets it to the machine.
+
+use std::path::PathBuf;
+
+use reqwest::Url;
+
+use super::actions;
+use crate::agent::{Agent, Payload, release_url};
+use crate::config::{AgentChoice, Transfer};
+use crate::error::Result;
+use crate::lifecycle::policy::Goal;
+use crate::lifecycle::policy::agent::{self as policy, NewAgent, Shelf};
+use crate::lifecycle::tx::Tx;
+use crate::machine::{Facts, Machine};
+use crate::model::Version;
+use crate::state::Step;
+
+enum Delivery {
+    Push(Agent, PathBuf, Payload),
+    Pull(Agent, Url),
+}
+
+pub async fn for_minion(tx: &Tx<'_>, facts: &Facts, goal: Goal, enrolled: bool) -> Result<Option<NewAgent>> {
+    if !policy::is_open_for_minion(tx.plan, goal, facts, enrolled)? {
+        return Ok(None);
+    }
+    let agent = missing(tx, facts, Some(&tx.cx.master().await?.facts.version)).await?;
+    agent.iter().try_for_each(|_| policy::check_minion_can_swap(tx.plan, facts)).map(|()| agent)
+}
+
+pub async fn missing(tx: &Tx<'_>, facts: &Facts, default: Option<&Version>) -> Result<Option<NewAgent>> {
+    let (settings, agents) = (&tx.plan.agent, &tx.cx.agents);
+    let shelf = match &settings.choice {
+        AgentChoice::File(path) => {
+            Shelf::Given(Box::new(agents.local(path, &settings.sha256, true, &tx.events).await?))
+        }
+        _ => Shelf::Cache(agents.list(&tx.events)?),
+    };
+    policy::missing(settings, facts, default, shelf)
+}
+
+async fn verified(tx: &Tx<'_>, agent: &NewAgent, facts: &Facts) -> Result<Agent> {
+    let agent = match agent {
+        NewAgent::Cached(agent) => *agent.clone(),
+        NewAgent::Release(version) => tx.cx.agents.release(&tx.plan.agent, version, facts.arch()?, &tx.events).await?,
+    };
+    facts.check_room_for_agent(agent.installed_bytes).map(|()| agent)
+}
+
+/// The agent, and the file to send.
+pub async fn upload_of(
+    tx: &Tx<'_>,
+    agent: Option<&NewAgent>,
+    facts: &Facts,
+) -> Result<Option<(Agent, PathBuf, Payload)>> {
+    let Some(agent) = agent else { return Ok(None) };
+    let agent = verified(tx, agent, facts).await?;
+    let (file, payload) = tx.cx.agents.payload(&agent, facts.encoding(), &tx.events).await?;
+    Ok(Some((agent, file, payload)))
+}
+
+/// Opens the run on the machine, and gets any new agent there. The user's own actions are for the `first` time.
+pub async fn deliver(
+    tx: &mut Tx<'_>,
+    machine: &Machine,
+    facts: &Facts,
+    agent: Option<&NewAgent>,
+    first: bool,
+) -> Result<()> {
+    let delivery = match (tx.plan.agent.transfer, agent) {
+        (Transfer::Pull, Some(agent)) => {
+            let url = release_url(&tx.plan.agent.mirror, agent.version(), facts.arch()?);
+            Some(Delivery::Pull(verified(tx, agent, facts).await?, url))
+        }
+        _ => upload_of(tx, agent, facts).await?.map(|(agent, file, payload)| Delivery::Push(agent, file, payload)),
+    };
+    tx.will([Step::Install])?;
+    machine.begin(&tx.run().journal.run, facts).await?;
+    if first {
+        actions::before(tx, machine).await?;
+    }
+    match delivery {
+        Some(Delivery::Push(agent, file, payload)) => {
+            tx.cx.turns.upload(machine.push(&agent, &file, &payload, &tx.events)).await
+        }
+        Some(Delivery::Pull(agent, url)) => machine.pull(&agent, &url).await,
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,106 @@
+//! Proof that the minion works: a job that goes through the master and comes back from this machine.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::time::{Instant, sleep_until};
+
+use crate::error::{Code, Error, Result};
+use crate::lifecycle::policy::decide::Work;
+use crate::lifecycle::policy::standing::Answer;
+use crate::lifecycle::policy::verdict::verdict;
+use crate::lifecycle::tx::Tx;
+use crate::machine::Machine;
+use crate::master::Watch;
+use crate::model::Stage;
+
+/// Long enough for a running minion to sign in again after a key rotation.
+pub const RUNNING_MINION_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a second holder of the key gets to answer too.
+const TWIN_TIMEOUT: Duration = Duration::from_secs(3);
+const DIAGNOSIS_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Asks before anything is changed. An unfamiliar machine must be the only one to answer.
+pub async fn who_answers(tx: &Tx<'_>, machine: &Machine, is_familiar: bool) -> Result<Answer> {
+    let (master, nonce) = (tx.cx.master().await?, machine.leave_nonce().await?);
+    let mut question = master.question(master.watch(&tx.plan.id), &["file.read", &nonce.path], Duration::ZERO);
+    let mut until = Instant::now() + RUNNING_MINION_TIMEOUT.min(tx.plan.answer_timeout);
+    let mut answer = Answer::Silent;
+    while let Some(value) = question.next_answer(until).await? {
+        let right = value == nonce.value;
+        answer = if right { Answer::Here } else { Answer::Elsewhere };
+        if is_familiar || !right {
+            break;
+        }
+        until = until.min(Instant::now() + TWIN_TIMEOUT);
+    }
+    machine.remove_nonce().await.map(|()| answer)
+}
+
+pub async fn prove(tx: &mut Tx<'_>, machine: &Machine, work: &Work, watch: Watch) -> Result<()> {
+    tx.enter(Stage::Prove).await?;
+    // A ping is proof enough only if no other machine has an accepted key for this id.
+    let needs_nonce = work.keys_before.accepted().next().is_some() || tx.record().proxy;
+    let nonce = if needs_nonce { Some(machine.leave_nonce().await?) } else { None };
+    let (master, limit) = (tx.cx.master().await?, tx.plan.answer_timeout);
+    let (job, expected) = match &nonce {
+        Some(nonce) => (vec!["file.read", &nonce.path], Value::from(nonce.value.as_str())),
+        None => (vec!["test.ping"], Value::Bool(true)),
+    };
+    // The start event usually comes first, and brings the job forward.
+    let mut question = master.question(watch, &job, Duration::from_secs(6).min(limit / 2));
+    let (deadline, mut was_running) = (Instant::now() + limit, true);
+    loop {
+        let pause = deadline.min(Instant::now() + DIAGNOSIS_INTERVAL);
+        match question.next_answer(pause).await?.map(|value| value == expected) {
+            Some(true) => break,
+            Some(false) if work.kept_key.is_some() => {
+                return Err(Error::new(Code::IdTaken, "another machine answers to this id").hint(
+                    "one of the two is a copy: enrol that under another id with --takeover, then rekey the original",
+                ));
+            }
+            // The replaced minion may answer until the master rotates its key.
+            Some(false) if Instant::now() < deadline => continue,
+            _ => sleep_until(pause).await,
+        }
+        let diagnosis = machine.diagnose().await?;
+        let running = diagnosis.running;
+        if let Some(error) = verdict(diagnosis, was_running, (Instant::now() >= deadline).then_some(limit)) {
+            // No minion can answer a master that is restarting.
+            return master.check_takes_jobs().await.and(Err(error));
+        }
+        was_running = running;
+    }
+    if !work.pillar.is_empty() {
+        prove_pillar(tx).await?;
+    }
+    machine.remove_nonce().await?;
+    prove_device(tx, Some(machine)).await
+}
+
+/// Only the names of its keys cross the event bus.
+pub async fn prove_pillar(tx: &Tx<'_>) -> Result<()> {
+    let mut wanted = tx.plan.pillar.values.keys().peekable();
+    if wanted.peek().is_none() {
+        return Ok(());
+    }
+    let limit = tx.plan.answer_timeout.max(RUNNING_MINION_TIMEOUT);
+    let listed = tx.cx.master().await?.ask(&tx.plan.id, &["pillar.ls"], limit).await?;
+    let listed = listed.as_ref().and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+    wanted.find(|key| !listed.contains(&key.as_str().into())).map_or(Ok(()), |key| {
+        Err(Error::new(Code::Master, format!("the minion answers, but the master does not give it the pillar `{key}`"))
+            .hint("restart the master if `master setup-pillar` has not; otherwise see its log"))
+    })
+}
+
+/// A proxy passes a ping on to its device. The machine on which this run has `started` it can say why it does not.
+pub async fn prove_device(tx: &Tx<'_>, started: Option<&Machine>) -> Result<()> {
+    let ping = async { tx.cx.master().await?.ask(&tx.plan.id, &["test.ping"], tx.plan.answer_timeout).await };
+    if !tx.record().proxy || ping.await? == Some(Value::Bool(true)) {
+        return Ok(());
+    }
+    let error = Error::new(Code::NoAnswer, "the proxy minion runs, but its device does not answer")
+        .hint("check the device's address and login in `proxy`");
+    let Some(machine) = started else { return Err(error) };
+    Err(error.log(machine.diagnose().await?.log))
+}

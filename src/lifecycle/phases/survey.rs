@@ -1,0 +1,107 @@
+//! Finds out all that a decision about a minion needs, and says what was decided.
+
+use super::{actions, agent, pillar, preseed, prove};
+use crate::config::{Plan, read_text};
+use crate::error::{Code, Error, Result};
+use crate::event::Event;
+use crate::keygen::KeyPair;
+use crate::lifecycle::context::Context;
+use crate::lifecycle::policy::decide::{Seen, Work};
+use crate::lifecycle::policy::standing::{self, Answer, Standing};
+use crate::lifecycle::policy::{Goal, masters, sync};
+use crate::lifecycle::tx::{Flow, Tx};
+use crate::machine::{Facts, Machine, wheels_in};
+use crate::master::Master;
+use crate::model::{MinionId, Outcome, PublicPem};
+
+/// The master, if minions of `plan` can be enrolled into it.
+pub async fn fit_master<'a>(cx: &'a Context, plan: &Plan) -> Result<&'a Master> {
+    let (master, path) = (cx.master().await?, plan.signing_key_file.as_deref());
+    let (key, name) = (path.map(read_text).transpose()?.map(PublicPem::from), path.map(|path| path.to_string_lossy()));
+    let warnings = masters::check(master, key.as_ref().zip(name.as_deref()))?;
+    warnings.into_iter().for_each(|warning| cx.events.once(Event::Warning, warning));
+    Ok(master)
+}
+
+pub async fn survey<'a, 'f>(tx: &Tx<'a>, machine: &Machine, facts: &'f Facts, goal: Goal) -> Result<Seen<'f>>
+where
+    'a: 'f,
+{
+    let (cx, plan) = (tx.cx, tx.plan);
+    let master = fit_master(cx, plan).await?;
+    let standing = identify(tx, machine, facts, master, goal).await?;
+    let enrolled = standing.own_key.is_some();
+    let former = facts.identity.configured_id.as_ref().and_then(|id| id.parse::<MinionId>().ok());
+    Ok(Seen {
+        facts,
+        master,
+        standing,
+        agent: agent::for_minion(tx, facts, goal, enrolled).await?,
+        pillar: if goal == Goal::Enrol { pillar::changes(cx, plan).await? } else { Vec::new() },
+        given_key: if enrolled { None } else { given_key(cx, plan).await? },
+        here: tx.record().clone(),
+        recorded: tx.known.record.clone(),
+        former: former.filter(|id| *id != plan.id).and_then(|id| cx.store.record(&id).ok()?).filter(|it| cx.owns(it)),
+    })
+}
+
+/// Whether the machine is the id's minion already, or else may become it.
+async fn identify(tx: &Tx<'_>, machine: &Machine, facts: &Facts, master: &Master, goal: Goal) -> Result<Standing> {
+    let (id, options) = (&tx.plan.id, &tx.cx.options);
+    let (holdings, mut own_key, mut answer) = (master.holdings(id).await?, None, Answer::Silent);
+    if let Some(member) = &tx.plan.member {
+        // The admin may have revoked it since the group was listed.
+        let masters = Vec::from_iter(holdings.0.iter().map(|(name, keys)| (name.as_str(), keys.accepted.is_some())));
+        sync::is_due(member, &tx.known, &masters)?;
+    }
+    if let Some(claim) = standing::claim(tx.record(), tx.known.record.as_ref(), facts, &holdings, &master.facts) {
+        if !claim.is_mute {
+            answer = prove::who_answers(tx, machine, claim.is_familiar).await?;
+        }
+        own_key = standing::own_key(id, claim, answer, options)?;
+    }
+    if own_key.is_none() {
+        standing::check_newcomer(id, goal, options, &facts.identity, &holdings.merged(), &master.facts)?;
+    }
+    Ok(Standing { holdings, own_key, answer })
+}
+
+async fn given_key(cx: &Context, plan: &Plan) -> Result<Option<KeyPair>> {
+    let fail = |why| {
+        Error::new(Code::Settings, format!("`priv_key` {why}"))
+            .hint("remove pub_key and priv_key, and a new pair is made")
+    };
+    let public = plan.public_key.as_deref();
+    match cx.credentials.secrets.resolve_optional("priv_key", plan.private_key.as_ref()).await? {
+        Some(private) => KeyPair::read(&private, public).map(Some).map_err(fail),
+        None => public.map_or(Ok(None), |_| Err(fail("is not set, but `pub_key` is"))),
+    }
+}
+
+/// Every refusal has come by the end of this.
+pub async fn announce(tx: &mut Tx<'_>, work: &Work) -> Flow<()> {
+    let master = &tx.cx.master().await?.facts;
+    if let Some(version) = work.version.as_ref().filter(|version| version.is_newer_than(&master.version)) {
+        let risk = format!(
+            "the agent, Salt {version}, is newer than the master, {}; Salt does not support that",
+            master.version
+        );
+        tx.events.once(Event::Warning, risk);
+    }
+    work.warnings.iter().for_each(|warning| tx.events.warn(warning));
+    (tx.report.trust, tx.report.agent_version) = (Some(master.trust()), work.version.clone());
+    if let Some(key) = &work.kept_key {
+        preseed::record_minion(tx, key, master.trust());
+    }
+    if work.changes.is_empty() {
+        return Ok(());
+    } else if !work.extensions.is_empty() {
+        tx.plan.extensions.wheels.as_deref().map(wheels_in).transpose()?;
+    }
+    let first_actions = if work.outcome == Outcome::Enrolled { actions::listed(tx.plan)? } else { Vec::new() };
+    tx.propose(work.changes.iter().cloned().chain(first_actions))?;
+    if work.take_over {
+        tx.events.note(format!("taking it over: {}", work.changes.join("; ")));
+    }
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! Which agent and extensions a machine is to get.
+
+use super::asked::Goal;
+use crate::agent::Agent;
+use crate::config::{AgentChoice, AgentSettings, Plan, Requirement, Transfer};
+use crate::error::{Code, Error, Result};
+use crate::machine::Facts;
+use crate::model::Version;
+
+/// The newest release of each line that provision has been tested with.
+const LATEST_KNOWN: [&str; 3] = ["3006.29", "3007.16", "3008.4"];
+
+pub enum NewAgent {
+    Cached(Box<Agent>),
+    Release(Version),
+}
+
+impl NewAgent {
+    /// A release's size is known only once it has been fetched.
+    pub fn check_fits(&self, facts: &Facts, transfer: Transfer) -> Result<()> {
+        if transfer == Transfer::Pull {
+            facts.check_can_pull()?;
+            if matches!(self, Self::Cached(agent) if !agent.is_as_published()) {
+                return Err(Error::new(Code::Settings, "only a .tar.xz that the mirror has can be pulled")
+                    .hint("name a version with --agent, or add --set agent.transfer=push"));
+            }
+        }
+        facts.check_room_for_agent(if let Self::Cached(agent) = self { agent.installed_bytes } else { 0 })
+    }
+
+    /// As a line of a plan.
+    pub fn change(&self, facts: &Facts) -> String {
+        let replaced = facts.installed.as_ref().and_then(|salt| salt.version.as_ref());
+        format!(
+            "install Salt {}{}",
+            self.version(),
+            replaced.map_or(String::new(), |old| format!(" in place of {old}"))
+        )
+    }
+
+    pub fn version(&self) -> &Version {
+        match self {
+            Self::Cached(agent) => &agent.version,
+            Self::Release(version) => version,
+        }
+    }
+}
+
+/// What there is to choose from.
+pub enum Shelf {
+    Cache(Vec<Agent>),
+    /// The one that `agent.file` names.
+    Given(Box<Agent>),
+}
+
+fn unsupported<T>(why: &str, hint: &str) -> Result<T> {
+    Err(Error::new(Code::UnsupportedMachine, why).hint(hint))
+}
+
+/// `false` if the Salt that is there stays, whatever its version.
+pub fn is_open_for_minion(plan: &Plan, goal: Goal, facts: &Facts, enrolled: bool) -> Result<bool> {
+    let by_default = plan.agent.choice == AgentChoice::MastersVersion;
+    match (facts.packaged, &facts.installed, goal) {
+        (true, None, _) => {
+            unsupported("a package owns /opt/saltstack/salt, but has no minion", "install the salt-minion package")
+        }
+        (true, _, Goal::Upgrade) => unsupported("its Salt comes from a package", "upgrade it with the package manager"),
+        (true, ..) => Ok(false),
+        (_, None, _) | (.., Goal::Upgrade) => Ok(true),
+        (.., Goal::Rekey | Goal::Trust) => Ok(false),
+        // Upgrading the master must not make the next run upgrade a fleet.
+        (.., Goal::Enrol) => Ok(plan.proxy.is_none() && !(by_default && (enrolled || facts.master.service.defined))),
+    }
+}
+
+pub fn check_minion_can_swap(plan: &Plan, facts: &Facts) -> Result<()> {
+    if facts.master.service.defined && facts.installed.is_some() {
+        let hint = format!("change both with `provision master install --agent VERSION {}`", plan.id);
+        return unsupported("a master on the machine runs from the same Salt", &hint);
+    }
+    Ok(())
+}
+
+pub fn is_open_for_master(plan: &Plan, facts: &Facts) -> Result<bool> {
+    let master = &facts.master;
+    // Making it sign would lock its minions out.
+    if master.drop_in.is_none() && (master.has_key || master.service.defined) {
+        return Err(Error::new(Code::MachineTaken, "the machine has a master that provision did not install")
+            .hint("use it as it is, with --master ssh://USER@HOST"));
+    } else if facts.packaged {
+        return unsupported("its Salt comes from a package", "install the salt-master package instead");
+    }
+    Ok(!master.has_launcher || plan.agent.choice != AgentChoice::MastersVersion)
+}
+
+/// The agent that the settings ask for, or else `default`, or else the newest; `None` if the machine has it.
+pub fn missing(
+    settings: &AgentSettings,
+    facts: &Facts,
+    default: Option<&Version>,
+    shelf: Shelf,
+) -> Result<Option<NewAgent>> {
+    let (arch, installed) = (facts.arch()?, facts.installed.as_ref().filter(|salt| salt.is_onedir()));
+    let mut cached = match shelf {
+        Shelf::Cache(cached) => cached,
+        Shelf::Given(agent) if agent.arch != arch => {
+            let why = format!("{} is for {}, and the machine is {arch}", agent.source, agent.arch);
+            return unsupported(&why, &format!("give the {arch} tarball"));
+        }
+        Shelf::Given(agent) => {
+            let is_there = installed.is_some_and(|salt| salt.sha256.as_ref() == Some(&agent.sha256));
+            return Ok((!is_there).then_some(NewAgent::Cached(agent)));
+        }
+    };
+    cached.retain(|agent| agent.arch == arch);
+    let default = default.cloned().map_or_else(|| newest(&cached, None), Ok)?;
+    let version = match &settings.choice {
+        AgentChoice::Version(version) => version.clone(),
+        AgentChoice::Line(line) => {
+            let at_hand = installed.and_then(|salt| salt.version.as_ref()).into_iter().chain([&default]);
+            let best = at_hand.filter(|version| version.line() == *line).max();
+            best.map_or_else(|| newest(&cached, Some(*line)), |version| Ok(version.upstream()))?
+        }
+        AgentChoice::MastersVersion | AgentChoice::File(_) => default.upstream(),
+    };
+    let is_there = installed.is_some_and(|salt| {
+        let pinned =
+            settings.sha256.is_empty() || salt.sha256.as_ref().is_some_and(|digest| settings.sha256.contains(digest));
+        pinned && salt.version == Some(version.upstream())
+    });
+    Ok((!is_there).then_some(NewAgent::Release(version)))
+}
+
+/// The newest in the cache, or else the newest that we know of.
+fn newest(cached: &[Agent], line: Option<u32>) -> Result<Version> {
+    let fits = |version: &Version| line.is_none_or(|line| version.line() == line);
+    let known = LATEST_KNOWN.into_iter().map(|version| version.parse().expect("a version")).rfind(fits);
+    cached.iter().map(|agent| agent.version.clone()).filter(fits).max().or(known).ok_or_else(|| {
+        Error::new(Code::Agent, format!("no release of Salt {} is known", line.unwrap_or_default()))
+            .hint("name a whole version, such as 3007.16")
+    })
+}
+
+/// All that the agent is to have, or none if nothing is to be done. A new agent may have another Python.
+pub fn missing_extensions(plan: &Plan, goal: Goal, facts: &Facts, new_agent: bool) -> Result<Vec<Requirement>> {
+    let installed = facts.installed.as_ref().map_or(&[][..], |salt| &salt.extensions);
+    let wanted = if goal == Goal::Enrol { plan.extensions.beside(installed) } else { installed.to_vec() };
+    if wanted.is_empty() || (!new_agent && wanted.iter().all(|each| installed.contains(each))) {
+        return Ok(Vec::new());
+    } else if !new_agent && facts.installed.as_ref().is_some_and(|salt| !salt.is_onedir()) {
+        return unsupported(
+            "its Salt is no onedir, so it takes no extensions",
+            "install them with the machine's own packages, and remove `extensions`",
+        );
+    }
+    Ok(wanted)
+}

@@ -1,0 +1,29 @@
+//! What a command asks for, beside its plans.
+
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    pub replace: bool,
+    pub takeover: bool,
+    pub keep_on_failure: bool,
+    pub dry_run: bool,
+    pub purge: bool,
+    pub keep_machine: bool,
+    pub no_revoke: bool,
+    /// The provider's id of the machine that is meant.
+    pub instance: Option<String>,
+    /// This command is the one that is changing the master.
+    pub changes_master: bool,
+}
+
+/// What a run is asked to change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    /// Make the machine as its profile says.
+    Enrol,
+    /// Change the key of an enrolled minion, and nothing else.
+    Rekey,
+    /// Change the agent of an enrolled minion, and nothing else.
+    Upgrade,
+    /// Change how an enrolled minion verifies its master, and nothing else.
+    Trust,
+}

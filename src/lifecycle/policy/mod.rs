@@ -1,0 +1,15 @@
+//! Every decision about an id, as pure functions: nothing here waits, reads a clock or a file, or prints.
+
+pub mod admission;
+pub mod agent;
+mod asked;
+pub mod decide;
+pub mod masters;
+mod removal;
+pub mod standing;
+pub mod sync;
+pub mod unsettled;
+pub mod verdict;
+
+pub use self::asked::{Goal, Options};
+pub use self::removal::Removal;

@@ -1,0 +1,89 @@
+//! Completes a run that was proved, and takes up any that was cut short.
+
+use super::removal;
+use super::underway::Underway;
+use super::undo::{Remains, undo};
+use crate::error::{Code, Error, Result};
+use crate::lifecycle::policy::unsettled;
+use crate::machine::{Facts, Settlement};
+use crate::model::Keys;
+use crate::state::{Minion, Record, Step};
+
+/// Settles the run in the journal, on which no process works. Only a recovery may call this for a removal.
+pub async fn replay(run: &mut Underway<'_>) -> Result<Remains> {
+    run.cx.masters.check_cover(run.journal.record.master.as_ref())?;
+    match run.journal.steps.first() {
+        Some(Step::Remove(_)) => removal::resume(run).await?,
+        Some(&Step::Uninstall { purge }) => removal::retry_uninstall(run, purge).await?,
+        _ if unsettled::is_to_finish(&run.journal) => finish(run).await?,
+        _ => {
+            // A join whose machine never heard the end.
+            if run.journal.proved && run.cx.store.record(&run.plan.id)?.as_ref() == Some(&run.journal.record) {
+                run.cx.store.remove_record(&run.plan.id)?;
+            }
+            return Ok(undo(run, false).await);
+        }
+    }
+    Ok(Remains::default())
+}
+
+pub async fn finish(run: &mut Underway<'_>) -> Result<()> {
+    let (store, record) = (&run.cx.store, &run.journal.record);
+    store.save_record(record)?;
+    if record.minion.is_some() {
+        store.remove_revoked(&record.id)?;
+    }
+    for step in &run.journal.steps {
+        if let Step::Preseed { before: Keys { accepted: Some(old), .. }, ours, at } = step
+            && old != ours
+        {
+            run.cx.master().await?.link(at.as_deref())?.rotate().await?;
+        }
+    }
+    if run.has(&Step::Install) && run.settle_machine(Settlement::Commit).await? != Some(true) {
+        // It has been committed before, or else somebody has undone it, or the machine has gone.
+        let facts = match &run.machine {
+            Some(machine) => Some(machine.probe().await?),
+            None => None,
+        };
+        if !facts.as_ref().is_some_and(|facts| unsettled::has_kept(&run.journal.record, facts)) {
+            return give_up(run, facts.as_ref()).await;
+        }
+    }
+    run.forget()
+}
+
+/// Makes the master and the record agree with what the machine has now. It always fails, since the run has.
+async fn give_up(run: &mut Underway<'_>, facts: Option<&Facts>) -> Result<()> {
+    let held = facts.and_then(|facts| facts.identity.public_key.clone());
+    let (mut record, mut steps) = (run.journal.record.clone(), run.journal.steps.clone());
+    let had = |step: &Step| matches!(step, Step::Preseed { before, .. } if held.is_some() && before.accepted == held);
+    let is_as_before = steps.iter().any(had) || !steps.iter().any(|step| matches!(step, Step::Preseed { .. }));
+    // A machine that was proved may be in use, so it stays. A holder that was replaced stays revoked.
+    steps.retain(|step| !matches!(step, Step::Create { .. } | Step::Install));
+    for step in steps.iter_mut().filter(|_| !is_as_before) {
+        match step {
+            Step::Preseed { before, .. } => before.accepted = None,
+            Step::Pillar { before, .. } => *before = None,
+            _ => {}
+        }
+    }
+    record.minion = record.minion.filter(|_| is_as_before).map(|minion| Minion {
+        public_key: held.clone().filter(|_| steps.iter().any(had)).unwrap_or(minion.public_key),
+        agent_version: facts.and_then(|facts| facts.installed.as_ref()?.version.clone()),
+        ..minion
+    });
+    record.runs_master &= facts.is_some_and(|facts| facts.master.drop_in.is_some());
+    match record {
+        Record { minion: None, created: false, runs_master: false, .. } => run.cx.store.remove_record(&record.id)?,
+        _ => run.cx.store.save_record(&record)?,
+    }
+    (run.journal.steps, run.journal.proved) = (steps, false);
+    run.save()?;
+    undo(run, false).await.into_result()?;
+    Err(Error::new(
+        Code::NoAnswer,
+        "the machine no longer has what the run had done, so that is undone at the master too",
+    )
+    .hint("run the command that was cut short again"))
+}

@@ -1,0 +1,349 @@
+//! An admin who runs commands in a fake world, and may have one broken at any of its steps.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use super::fakes::{self, FakeNetwork, Provider, Shared};
+use crate::commands::rollout::{self, Pace, Rollout};
+use crate::commands::{self, Follower, Opening, enrol, recover, remove};
+use crate::config::{Entry, Role};
+use crate::error::{Code, Error, Result};
+use crate::event::{Event, Observer};
+use crate::fault::TRIPWIRE;
+use crate::lifecycle::join::Request;
+use crate::lifecycle::{Context, Goal, Report};
+use crate::model::{MinionId, random_token};
+use crate::serve::{self, Desk, Scope, Terms};
+use crate::state::{Journal, Known, Store};
+
+/// The config folders of the two masters. Only the first is named, unless a command says otherwise.
+pub const MASTER: &str = "/fake/a";
+pub const OTHER_MASTER: &str = "/fake/b";
+pub const OLD_VERSION: &str = "3006.29";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Break {
+    /// Neither this step nor any later one has an effect.
+    Kill,
+    /// This step alone fails.
+    Fail,
+    CtrlC,
+}
+
+pub const BREAKS: [Break; 3] = [Break::Kill, Break::Fail, Break::CtrlC];
+
+#[derive(Debug, Default)]
+pub struct Ran {
+    pub reports: Vec<Report>,
+    /// About the command as a whole.
+    pub error: Option<Error>,
+    /// What a `-d` listed before it began.
+    pub listing: Vec<String>,
+    /// Its notes and warnings, and any drift.
+    pub said: Vec<String>,
+    pub steps: usize,
+    pub was_killed: bool,
+}
+
+impl Ran {
+    pub fn first_error(&self) -> Option<&Error> {
+        self.error.as_ref().or(self.reports.iter().find_map(|report| report.error.as_ref()))
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.first_error().is_none() && !self.was_killed
+    }
+
+    #[track_caller]
+    pub fn succeeds(self) -> Self {
+        assert!(self.has_succeeded(), "{self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn fails(self, code: Code) -> Self {
+        assert_eq!(self.first_error().map(|error| error.code), Some(code), "{self:#?}");
+        self
+    }
+
+    pub fn has_said(&self, text: &str) -> bool {
+        format!("{self:?}").contains(text)
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.has_said(text), "no {text:?} in {self:#?}");
+        self
+    }
+}
+
+#[derive(Default)]
+pub struct Said(Mutex<Vec<String>>);
+
+impl Observer for Said {
+    fn observe(&self, _: Option<&MinionId>, event: Event) {
+        if let Event::Warning(text) | Event::Note(text) = event {
+            self.0.lock().unwrap().push(text);
+        }
+    }
+}
+
+pub type Files = BTreeMap<PathBuf, String>;
+
+pub struct Admin {
+    pub world: Shared,
+    folder: TempDir,
+}
+
+impl Admin {
+    /// There are the hosts `metal` and `spare`, and the providers `one` and `two`. A stranger has machines at `two`.
+    pub fn new() -> Self {
+        // In memory, since each write is flushed.
+        let admin = Self { world: Shared::default(), folder: tempfile::tempdir_in("/dev/shm").unwrap() };
+        admin.write("provision.toml", "keygen = 'target'\nagent.mirror = 'http://127.0.0.1:1'");
+        admin.set_profile("one", "web-[0-9]+");
+        let mut world = admin.world.get();
+        [MASTER, OTHER_MASTER].iter().for_each(|folder| world.add_master(folder));
+        ["metal", "spare"].iter().for_each(|address| world.add_host(address));
+        (0..3).for_each(|_| drop(world.launch("two", "strangers-db", None)));
+        for version in [OLD_VERSION, "3007.16"] {
+            let context = admin.opening("").unwrap().open(Arc::new(Said::default())).unwrap();
+            let path = admin.path(version);
+            std::fs::write(&path, onedir(version)).unwrap();
+            let agent = block_on(context.agents.local(&path, &[], false, &context.events)).unwrap();
+            world.agents.insert(agent.sha256.to_string(), version.into());
+        }
+        drop(world);
+        admin
+    }
+
+    pub fn path(&self, path: &str) -> PathBuf {
+        self.folder.path().join(path)
+    }
+
+    pub fn write(&self, path: &str, text: &str) {
+        crate::durable::write(&self.path(path), text.as_bytes()).unwrap();
+    }
+
+    pub fn set_profile(&self, provider: &str, pattern: &str) {
+        self.write("profiles/web.toml", &format!("[web]\nprovider = '{provider}'\nid_pattern = '{pattern}'"));
+    }
+
+    pub fn store(&self) -> Store {
+        Store::new(&self.path("state"))
+    }
+
+    pub fn known(&self, id: &str) -> Known {
+        self.store().known(&id.parse().unwrap()).unwrap()
+    }
+
+    pub fn answers(&self, id: &str) -> bool {
+        !self.world.get().obeying(MASTER, id).is_empty()
+    }
+
+    /// The records, journals and revocations.
+    pub fn files(&self) -> Files {
+        let paths = ["machines", "journal", "revoked"]
+            .map(|kind| crate::durable::list(&self.path("state").join(kind)).unwrap());
+        paths.into_iter().flatten().map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
+    }
+
+    pub fn restore(&self, files: &Files) {
+        self.files().keys().for_each(|path| std::fs::remove_file(path).unwrap());
+        files.iter().for_each(|(path, text)| std::fs::write(path, text).unwrap());
+    }
+
+    /// Lets the time of each join run out.
+    pub fn wait_out_joins(&self) {
+        for left in self.store().journals().unwrap().whole {
+            self.store().save_journal(&Journal { deadline: left.deadline.map(|_| 1), ..left }).unwrap();
+        }
+    }
+
+    /// The line is a verb, names, and flags. `KEY=VALUE` stands for `--set`, and `+NAME` for `--master /fake/NAME`.
+    pub fn run(&self, line: &str) -> Ran {
+        self.run_with(line, |_, _| None)
+    }
+
+    /// Breaks it just before the step of this number, counting from 1.
+    pub fn run_broken(&self, line: &str, how: Break, step: usize) -> Ran {
+        self.run_with(line, move |number, _| (number == step).then_some(how))
+    }
+
+    /// Breaks it before the first step at which `is_due`.
+    pub fn run_until(&self, line: &str, how: Break, is_due: impl Fn(&str) -> bool + 'static) -> Ran {
+        let has_broken = Cell::new(false);
+        self.run_with(line, move |_, what| (is_due(what) && !has_broken.replace(true)).then_some(how))
+    }
+
+    /// `on_step` is given the number and the name of each step.
+    pub fn run_with(&self, line: &str, mut on_step: impl FnMut(usize, &str) -> Option<Break> + 'static) -> Ran {
+        let (said, mut ran) = (Arc::new(Said::default()), Ran::default());
+        let context = self.opening(line).unwrap().open(said.clone()).unwrap();
+        let (steps, is_dead) = (Rc::new(Cell::new(0)), Rc::new(Cell::new(false)));
+        let (cancel, count, dead) = (context.cancel.clone(), steps.clone(), is_dead.clone());
+        TRIPWIRE.set(Some(Box::new(move |what| {
+            count.set(count.get() + 1);
+            let how = if dead.get() { Some(Break::Kill) } else { on_step(count.get(), what) };
+            dead.set(how == Some(Break::Kill));
+            match how {
+                Some(Break::CtrlC) => cancel.cancel(),
+                Some(_) => return Err(Error::new(Code::ConnectionLost, format!("could not {what}"))),
+                None => {}
+            }
+            Ok(())
+        })));
+        ran.error = block_on(self.dispatch(&context, line, &mut ran, &is_dead)).err();
+        TRIPWIRE.set(None);
+        ran.said.extend(said.0.lock().unwrap().drain(..));
+        Ran { steps: steps.get(), was_killed: is_dead.get(), ..ran }
+    }
+
+    pub fn opening(&self, line: &str) -> Result<Opening> {
+        let mut opening = Opening {
+            settings: Some(self.path("")),
+            state: Some(self.path("state")),
+            cache: Some(self.path("cache")),
+            config_dir: MASTER.into(),
+            network: Some(Arc::new(FakeNetwork(self.world.clone()))),
+            ..Opening::default()
+        };
+        for name in ["one", "two"] {
+            opening.custom.insert(name.into(), Arc::new(Provider { name, world: self.world.clone() }));
+        }
+        let options = &mut opening.options;
+        for word in line.split_whitespace() {
+            match (word, word.split_once('=')) {
+                ("--replace", _) => options.replace = true,
+                ("--takeover", _) => options.takeover = true,
+                ("--dry-run", _) => options.dry_run = true,
+                ("--purge", _) => options.purge = true,
+                ("--keep-machine" | "sync", _) => options.keep_machine = true,
+                ("--keep-on-failure", _) => options.keep_on_failure = true,
+                (_, Some(("--instance", id))) => options.instance = Some(id.into()),
+                (_, Some(_)) => opening.overrides.assign(word)?,
+                _ => {
+                    opening.masters.extend(word.strip_prefix('+').map(|name| format!("/fake/{name}").parse().unwrap()))
+                }
+            }
+        }
+        Ok(opening)
+    }
+
+    async fn dispatch(&self, context: &Arc<Context>, line: &str, ran: &mut Ran, is_dead: &Cell<bool>) -> Result<()> {
+        let words = Vec::from_iter(
+            line.split_whitespace().filter(|word| !word.contains(['=', '+']) && !word.starts_with("--")),
+        );
+        let ids = |names: &[&str]| Vec::from_iter(names.iter().map(|name| name.parse::<MinionId>().unwrap()));
+        let entries = |profile, names| Vec::from_iter(ids(names).into_iter().map(|id| Entry::new(id, profile)));
+        let rollout: Rollout = match words[..] {
+            ["-p", profile, ref names @ ..] => enrol::enrolment(context, &entries(Some(profile), names), None).await?,
+            ["master-install", ref names @ ..] => {
+                enrol::enrolment(context, &entries(Some("saltify"), names), Some(Role::Master)).await?
+            }
+            ["rekey", ref names @ ..] => enrol::change(context, &ids(names), Goal::Rekey).await?,
+            ["upgrade", ref names @ ..] => enrol::change(context, &ids(names), Goal::Upgrade).await?,
+            ["retrust", ref names @ ..] => enrol::change(context, &ids(names), Goal::Trust).await?,
+            ["-d", "-p", profile, ref names @ ..] => remove::removal(context, &entries(Some(profile), names)).await?,
+            ["-d", ref names @ ..] => remove::removal(context, &entries(None, names)).await?,
+            ["recover", ref names @ ..] => recover::recovery(context, &ids(names)).await?,
+            ["sync"] => {
+                let (profile, setbacks) = ("web".into(), Default::default());
+                let mut follower = Follower {
+                    profile,
+                    most_removals: 10,
+                    allow_empty: true,
+                    revoke_only: false,
+                    at_once: 1,
+                    setbacks,
+                };
+                return follower.pass(context, |report| ran.reports.push(report)).await;
+            }
+            ["status", ref names @ ..] => {
+                let all = commands::status(context, ids(names), Duration::from_secs(15)).await?;
+                ran.said.extend(all.iter().map(|status| format!("{}: {}", status.id, status.drift.join("; "))));
+                let is_well = all.iter().all(|status| status.answering && status.drift.is_empty());
+                return if is_well { Ok(()) } else { Err(Error::new(Code::NoAnswer, "silence or drift")) };
+            }
+            ["join", id, address] => return self.join(context, id, address, None, is_dead).await,
+            ["half-join", id, address] => return self.join(context, id, address, Some(Request::Proof), is_dead).await,
+            ["serve"] => {
+                let desk = Desk::open(context.clone()).await?;
+                return if line.contains("--restart") {
+                    desk.extend_deadlines().await.and(desk.reap().await)
+                } else {
+                    desk.reap().await
+                };
+            }
+            _ => panic!("no such command: {line}"),
+        };
+        ran.listing = remove::listing(&rollout);
+        crate::fault::step("confirm")?;
+        rollout::run(context, rollout, Pace { at_once: 1, max_failures: None }, |report| ran.reports.push(report))
+            .await;
+        if words == ["recover"] { recover::tidy(context).await } else { Ok(()) }
+    }
+
+    /// A service that is killed loses its reply, and is started again.
+    async fn join(
+        &self,
+        context: &Arc<Context>,
+        id: &str,
+        address: &str,
+        dies_at: Option<Request>,
+        is_dead: &Cell<bool>,
+    ) -> Result<()> {
+        let terms = token_for(id);
+        let desk = Desk::open(context.clone()).await?;
+        desk.ledger.save(&terms)?;
+        let ask = async |request, said: &_| {
+            let decided = desk.decide(&desk.ledger.get(&terms.id)?, request, said, &mut serve::Entry::default()).await;
+            let unanswered = Error::new(Code::Busy, "no reply");
+            if is_dead.replace(false) { Err(unanswered) } else { decided?.ok_or(unanswered) }
+        };
+        fakes::join(&self.world, address, dies_at, ask).await
+    }
+}
+
+pub fn token_for(id: &str) -> Terms {
+    Terms {
+        id: random_token()[..16].into(),
+        profile: "saltify".into(),
+        scope: Scope::Name(id.parse().unwrap()),
+        uses: 1,
+        networks: Vec::new(),
+        url: "https://10.0.0.1:4507".into(),
+        set: Vec::new(),
+        created: 0,
+        expires: u64::MAX,
+        revoked: false,
+        spent: Vec::new(),
+    }
+}
+
+/// Time passes only when all is waiting, and then at once.
+pub fn block_on<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap().block_on(work)
+}
+
+fn onedir(version: &str) -> Vec<u8> {
+    let mut builder = tar::Builder::new(Vec::new());
+    for (name, content) in [
+        ("salt/salt-minion", ""),
+        ("salt/salt-call", ""),
+        ("salt/bin/python3", "\x7fELF..............\x3e\0"),
+        ("salt/lib/python3.10/site-packages/salt/_version.txt", version),
+    ] {
+        let mut header = tar::Header::new_gnu();
+        header.set_mode(0o755);
+        header.set_size(content.len() as u64);
+        builder.append_data(&mut header, name, content.as_bytes()).unwrap();
+    }
+    builder.into_inner().unwrap()
+}

@@ -1,0 +1,107 @@
+//! All that exists outside provision.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::host::{Host, Shell};
+use super::master::Master;
+use crate::model::{Instance, PublicPem};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct World {
+    /// By config folder.
+    pub masters: BTreeMap<String, Master>,
+    /// By address.
+    pub hosts: BTreeMap<String, Host>,
+    /// By provider and id. Each provider counts from 1, so their ids collide.
+    pub servers: BTreeMap<(String, String), Server>,
+    /// Each agent's version, by its digest.
+    pub agents: BTreeMap<String, String>,
+    pub last_ids: BTreeMap<String, usize>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Server {
+    pub name: String,
+    /// If provision created it.
+    pub attempt: Option<String>,
+    /// The provider refuses to destroy it.
+    pub is_protected: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Shared(Arc<Mutex<World>>);
+
+impl Shared {
+    pub fn get(&self) -> MutexGuard<'_, World> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl World {
+    pub fn add_master(&mut self, folder: &str) {
+        self.masters.insert(folder.into(), Master::at(&format!("10.0.0.{}", self.masters.len() + 1)));
+    }
+
+    pub fn add_host(&mut self, address: &str) {
+        self.hosts.insert(address.into(), Host::at(address));
+    }
+
+    /// Its address is `PROVIDER-ID`.
+    pub fn launch(&mut self, provider: &str, name: &str, attempt: Option<&str>) -> Instance {
+        let id = self.last_ids.entry(provider.into()).and_modify(|last| *last += 1).or_insert(1).to_string();
+        let server = Server { name: name.into(), attempt: attempt.map(Into::into), is_protected: false };
+        self.servers.insert((provider.into(), id.clone()), server);
+        self.add_host(&format!("{provider}-{id}"));
+        Instance { id, name: name.into(), notes: Default::default() }
+    }
+
+    pub fn terminate(&mut self, provider: &str, id: &str) {
+        self.servers.remove(&(provider.into(), id.into()));
+        self.hosts.remove(&format!("{provider}-{id}"));
+    }
+
+    pub fn accepted(&self, master: &str, id: &str) -> Option<&PublicPem> {
+        self.masters[master].keys.get(id)?.accepted.as_ref()
+    }
+
+    /// The hosts whose minions run the jobs that `master` has for `id`.
+    pub fn obeying(&self, master: &str, id: &str) -> Vec<&Host> {
+        let Some(master) = self.masters.get(master) else { return Vec::new() };
+        let accepted = master.keys.get(id).and_then(|keys| keys.accepted.as_ref());
+        let is_let_in = |host: &&Host| accepted.is_some() && host.disk.key.as_ref() == accepted;
+        self.hosts.values().filter(|host| host.calls(master, id)).filter(is_let_in).collect()
+    }
+
+    /// The exit status and output of `text` in the shell `number`. `None` if there is no such host.
+    pub fn execute(&mut self, address: &str, number: usize, text: &str) -> Option<(i32, String)> {
+        let masters = Vec::from_iter(self.masters.values().cloned());
+        let mut shell = Shell { number, masters: &masters, agents: &self.agents, said: Vec::new() };
+        let ran = (self.hosts.get_mut(address)?.execute(text, &mut shell), shell.said.concat());
+        if text.contains("launch_service") {
+            self.let_minions_sign_in();
+        }
+        Some(ran)
+    }
+
+    pub fn end_shell(&mut self, number: usize) {
+        for run in self.hosts.values_mut().filter_map(|host| host.run.as_mut()) {
+            run.owner.take_if(|owner| *owner == number);
+        }
+    }
+
+    /// A minion whose key is not accepted offers it.
+    fn let_minions_sign_in(&mut self) {
+        for (host, master) in
+            Vec::from_iter(self.hosts.values().flat_map(|host| self.masters.keys().map(move |it| (host, it.clone()))))
+        {
+            let master = self.masters.get_mut(&master).unwrap();
+            if let Some(id) = host.id().filter(|id| host.calls(master, id)) {
+                let keys = master.keys.entry(id).or_default();
+                if keys.accepted.is_none() && keys.rejected.is_none() {
+                    keys.pending.clone_from(&host.disk.key);
+                }
+            }
+        }
+    }
+}
