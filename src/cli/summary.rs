@@ -61,6 +61,7 @@ impl Summary {
 
     pub fn ending(&self) -> Ending {
         match self.endings.as_slice() {
+            [] => None,
             [ending] => *ending,
             mixed if mixed.contains(&Some(Class::Interrupted)) => Some(Class::Interrupted),
             _ => Some(Class::Failed),
@@ -97,6 +98,11 @@ impl Summary {
 mod tests {
     use super::*;
     use crate::error::Error;
+
+    #[test]
+    fn having_nothing_to_do_is_a_success() {
+        assert_eq!(Summary::default().ending(), None);
+    }
 
     #[test]
     fn five_hundred_machines_end_in_a_few_lines() {

@@ -52,9 +52,11 @@ pub async fn run(cx: &Context, plan: &Plan, task: &Task) -> Report {
         }
     };
     let ended = cx.interruptible(plan, flow).await;
-    let result = tx.end(ended).await;
+    let mut result = tx.end(ended).await;
     match (role, &result) {
-        (Role::Minion, Ok(_)) if is_enrolment && cx.options.dry_run => pillar::summarise(&mut tx).await,
+        (Role::Minion, Ok(_)) if is_enrolment && cx.options.dry_run => {
+            result = pillar::summarise(&mut tx).await.and(result)
+        }
         (_, Ok(Outcome::Enrolled)) | (Role::Agent | Role::Bare, Ok(Outcome::Updated)) => actions::last(&mut tx).await,
         _ => {}
     }

@@ -1,7 +1,7 @@
 //! A machine's own pillar on the master.
 
 use crate::config::Plan;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::lifecycle::context::{Context, asker};
 use crate::lifecycle::policy::decide::PillarChanges;
 use crate::lifecycle::tx::Tx;
@@ -25,14 +25,14 @@ pub async fn store(tx: &mut Tx<'_>, changes: &PillarChanges) -> Result<()> {
     Ok(())
 }
 
-/// For a dry run, which must not fail for it.
-pub async fn summarise(tx: &mut Tx<'_>) {
+/// For a dry run, which fails for it only if it is interrupted.
+pub async fn summarise(tx: &mut Tx<'_>) -> Result<()> {
     let rules = async { tx.cx.master().await?.first().pillar_rules(&asker(tx.plan)).await };
-    match tx.cx.cancel.run_until_cancelled(rules).await {
-        Some(Ok(all)) => {
+    match tx.cx.cancel.run_until_cancelled(rules).await.ok_or_else(Error::interrupted)? {
+        Ok(all) => {
             tx.report.pillar = all.into_iter().filter(|it| !it.rules.is_empty() || !it.errors.is_empty()).collect()
         }
-        Some(Err(error)) => tx.events.warn(format!("its pillar can't be shown: {error}")),
-        None => {}
+        Err(error) => tx.events.warn(format!("its pillar can't be shown: {error}")),
     }
+    Ok(())
 }

@@ -223,7 +223,7 @@ fn one_refusal_among_three_is_a_failure() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn thirty_droplets_survive_throttling_lost_replies_and_5xx() {
+fn full_thirty_droplets_survive_throttling_lost_replies_and_5xx() {
     let (master, ocean) = (Master::signing(VERSION, &[]), Ocean::new(Boot::Light));
     let admin = ocean.serve(&Admin::of(&master), "answer_timeout = '10m'\nwait_for_ip_interval = '5s'");
     let (mut random, mut creates) = (StdRng::seed_from_u64(30), 0);

@@ -62,7 +62,7 @@ fn signed_on_3008() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn pinned_on_3006() {
+fn full_pinned_on_3006() {
     enrols_a_bare_host(VERSIONS[0], &WANTS_SIGNED_RETURNS, "pinned");
 }
 
@@ -74,7 +74,7 @@ fn pinned_on_3007() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn pinned_on_3008() {
+fn full_pinned_on_3008() {
     enrols_a_bare_host(VERSIONS[2], &WANTS_SIGNED_RETURNS, "pinned");
 }
 

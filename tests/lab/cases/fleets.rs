@@ -12,7 +12,7 @@ fn outcomes(ran: &Ran, outcome: &str) -> Vec<String> {
 
 #[test]
 #[ignore = "needs the lab"]
-fn ten_hosts_with_two_down_then_only_those_two_then_one_removed() {
+fn full_ten_hosts_with_two_down_then_only_those_two_then_one_removed() {
     let master = Master::signing(VERSION, &[]);
     let admin = Admin::of(&master);
     let hosts =

@@ -23,7 +23,7 @@ fn accepted(master: &Master) -> String {
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_watch_follows_a_pool_from_two_to_six_to_one() {
+fn full_a_watch_follows_a_pool_from_two_to_six_to_one() {
     let (master, ocean) = (Master::signing(VERSION, &[]), Ocean::new(Boot::Light));
     let admin = ocean.serve(&Admin::of(&master), &format!("{PROFILE}sync_pool = 'front'"));
     let reaches = |ids: &str| {

@@ -14,7 +14,7 @@ fn hooked(master: &Master) -> Admin {
 
 #[test]
 #[ignore = "needs the lab"]
-fn fifty_events_at_once_and_an_address_that_is_used_again() {
+fn full_fifty_events_at_once_and_an_address_that_is_used_again() {
     let (master, hosts) = (Master::shared(), [(); 5].map(|()| Host::up("--layer agent --init none", "")));
     let admin = hooked(&master);
     let event =

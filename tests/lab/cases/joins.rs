@@ -193,7 +193,7 @@ fn a_shared_token_takes_no_id_that_is_spoken_for() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn crowds_get_one_key_each_despite_a_kill_and_rude_clients() {
+fn full_crowds_get_one_key_each_despite_a_kill_and_rude_clients() {
     let master = Master::signing(VERSION, &[]);
     let mut service = Service::of(&Admin::of(&master));
     let token = service.token("--name only --set answer_timeout=30m");

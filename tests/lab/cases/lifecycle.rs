@@ -63,7 +63,7 @@ fn revokes_for_real(version: &str) {
 
 #[test]
 #[ignore = "needs the lab"]
-fn revokes_for_real_on_3006() {
+fn full_revokes_for_real_on_3006() {
     revokes_for_real(VERSIONS[0]);
 }
 
@@ -75,7 +75,7 @@ fn revokes_for_real_on_3007() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn revokes_for_real_on_3008() {
+fn full_revokes_for_real_on_3008() {
     revokes_for_real(VERSIONS[2]);
 }
 

@@ -84,7 +84,7 @@ fn a_packaged_salt_is_used_and_its_files_left_alone_while_dpkg_is_locked() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn seven_hundred_megabytes_pass_a_noisy_tar_in_bounded_memory() {
+fn full_seven_hundred_megabytes_pass_a_noisy_tar_in_bounded_memory() {
     let noisy = r#"printf '#!/bin/sh\nyes noise | head -n 2000000 >&2; exec /bin/tar "$@"' >/usr/local/bin/tar; chmod +x /usr/local/bin/tar; rm /bin/gzip /bin/dpkg-deb"#;
     let scene = Scene::new(Master::shared(), Host::up("", noisy));
     let admin = scene.admin.with_empty_cache();

@@ -42,7 +42,7 @@ fn signs_then_rotates(version: &str) {
 
 #[test]
 #[ignore = "needs the lab"]
-fn signs_then_rotates_on_3006() {
+fn full_signs_then_rotates_on_3006() {
     signs_then_rotates(VERSIONS[0]);
 }
 
@@ -54,7 +54,7 @@ fn signs_then_rotates_on_3007() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn signs_then_rotates_on_3008() {
+fn full_signs_then_rotates_on_3008() {
     signs_then_rotates(VERSIONS[2]);
 }
 

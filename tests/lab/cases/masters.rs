@@ -25,7 +25,7 @@ fn no_master_a_stopped_one_and_too_little_privilege_each_have_their_message() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_master_that_is_not_root_can_read_the_key() {
+fn full_a_master_that_is_not_root_can_read_the_key() {
     for version in [VERSIONS[0], VERSIONS[2]] {
         let scene = Scene::new(Master::signing(version, &["user: daemon"]), Host::bare());
         scene.admin.sh(&format!("umask 077; $PROVISION {}", scene.enrolment("")));

@@ -227,9 +227,7 @@ fn planner(master: &Master) -> Admin {
 }
 
 /// A fleet's dry run shares one rendering of a plain top file, and must still agree with Salt's own compiler.
-#[test]
-#[ignore = "needs the lab"]
-fn a_dry_run_matches_each_machine_by_its_own_id_and_grains() {
+fn a_dry_run_matches_each_machine_by_its_own_id_and_grains(version: &str) {
     let rules = [
         ("glob", "'a*': [match: glob, "),
         ("pcre", "'b.': [match: pcre, "),
@@ -240,28 +238,38 @@ fn a_dry_run_matches_each_machine_by_its_own_id_and_grains() {
         ("nogroup", "absent: [match: nodegroup, "),
     ];
     let plain = String::from_iter(rules.map(|(sls, rule)| format!("  {rule}{sls}]\n")));
-    for version in VERSIONS {
-        let master = Master::up(version, &["nodegroups: {vip: 'L@c1,b2'}"]);
-        let admin = planner(&master);
-        admin.write("map.toml", "[any]\na1 = {}\nb1.grains.role = 'db'\nb2 = {}\nc1 = {}\nd1.grains.role = 'db'");
-        for (sls, _) in rules {
-            std::fs::write(master.path(&format!("srv/pillar/{sls}.sls")), format!("{sls}: 1")).unwrap();
-        }
-        for extra in ["", "  '{{ grains.id }}': [{{ 'nogroup' if grains.id == 'b2' else 'glob' }}]\n"] {
-            std::fs::write(master.path("srv/pillar/top.sls"), format!("base:\n{plain}{extra}")).unwrap();
-            for report in admin.run("-m map.toml --dry-run").is("planned").reports() {
-                let id = report["id"].as_str().unwrap();
-                let role = if ["b1", "d1"].contains(&id) { "--set grains.role=db" } else { "" };
-                let compiled = admin.run(&format!("pillar {id} -p any {role}")).exits(0).report();
-                let matched = report["pillar"][0]["rules"].as_array().unwrap().iter();
-                assert_eq!(
-                    BTreeSet::from_iter(matched.map(|rule| rule["sls"][0].as_str().unwrap())),
-                    BTreeSet::from_iter(compiled["keys"].as_object().unwrap().keys().map(String::as_str)),
-                    "{id} on {version}"
-                );
-            }
+    let master = Master::up(version, &["nodegroups: {vip: 'L@c1,b2'}"]);
+    let admin = planner(&master);
+    admin.write("map.toml", "[any]\na1 = {}\nb1.grains.role = 'db'\nb2 = {}\nc1 = {}\nd1.grains.role = 'db'");
+    for (sls, _) in rules {
+        std::fs::write(master.path(&format!("srv/pillar/{sls}.sls")), format!("{sls}: 1")).unwrap();
+    }
+    for extra in ["", "  '{{ grains.id }}': [{{ 'nogroup' if grains.id == 'b2' else 'glob' }}]\n"] {
+        std::fs::write(master.path("srv/pillar/top.sls"), format!("base:\n{plain}{extra}")).unwrap();
+        for report in admin.run("-m map.toml --dry-run").is("planned").reports() {
+            let id = report["id"].as_str().unwrap();
+            let role = if ["b1", "d1"].contains(&id) { "--set grains.role=db" } else { "" };
+            let compiled = admin.run(&format!("pillar {id} -p any {role}")).exits(0).report();
+            let matched = report["pillar"][0]["rules"].as_array().unwrap().iter();
+            assert_eq!(
+                BTreeSet::from_iter(matched.map(|rule| rule["sls"][0].as_str().unwrap())),
+                BTreeSet::from_iter(compiled["keys"].as_object().unwrap().keys().map(String::as_str)),
+                "{id} on {version}"
+            );
         }
     }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_dry_run_matches_on_3007() {
+    a_dry_run_matches_each_machine_by_its_own_id_and_grains(VERSION);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn full_a_dry_run_matches_on_3006_and_3008() {
+    [VERSIONS[0], VERSIONS[2]].into_iter().for_each(a_dry_run_matches_each_machine_by_its_own_id_and_grains);
 }
 
 #[test]

@@ -125,7 +125,7 @@ fn sweep(seed: u64, moments: usize) {
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_short_part() {
+fn full_a_short_part() {
     sweep(0, 8);
 }
 
