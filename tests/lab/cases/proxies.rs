@@ -50,7 +50,7 @@ fn three_proxies_beside_a_minion_have_a_key_each() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_netmiko_proxy_logs_in_with_a_password_from_encrypted_pillar() {
+fn full_a_netmiko_proxy_logs_in_with_a_password_from_encrypted_pillar() {
     let device = Host::up("--init none", "echo admin:DEVICE-MARKER | chpasswd");
     let Scene { master, host, admin } = Scene::new(Master::signing(VERSION, &[]), Host::ready(""));
     admin.run("master setup-pillar --no-restart").is("updated");
@@ -84,7 +84,7 @@ fn a_netmiko_proxy_logs_in_with_a_password_from_encrypted_pillar() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn extensions_and_proxies_outlive_an_upgrade_to_the_newest_salt() {
+fn full_extensions_and_proxies_outlive_an_upgrade_to_the_newest_salt() {
     let scene = Scene::new(Master::signing(VERSIONS[2], &[]), Host::ready(""));
     let (Scene { master, host, admin }, id) = (&scene, scene.id());
     admin.run("master setup-pillar --no-restart").is("updated");

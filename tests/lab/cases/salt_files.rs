@@ -184,7 +184,7 @@ fn salt_clouds_flags_work_or_say_what_to_use() {
             .sh("$PROVISION --list-providers --out json -l debug")
             .starts_with(r#"{"provider":"site","driver":"saltify"}"#)
     );
-    admin.run("--full-query").exits(0).says("no record");
+    admin.run("--full-query").fails(1, "no_master");
     admin.run("-F").exits(2).says("use --full-query");
     admin.run("-p p a -L ams3").exits(2).says("--set region=");
     assert!(admin.sh("printf 'a\\nb=jo@c\\n' | $PROVISION config show --hosts - -p p").contains("# standard input:2"));

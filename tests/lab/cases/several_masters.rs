@@ -4,7 +4,7 @@ use crate::kit::*;
 
 #[test]
 #[ignore = "needs the lab"]
-fn from_a_third_machine_a_minion_outlives_the_first_of_two_masters() {
+fn full_from_a_third_machine_a_minion_outlives_the_first_of_two_masters() {
     let (admin, [first, second, minion]) = (Admin::without_master(), [(); 3].map(|()| Host::ready("")));
     [&first, &second, &minion].iter().for_each(|host| admin.knows(host));
     admin.sh("openssl genrsa -traditional -out master_sign.pem 2048; openssl rsa -in master_sign.pem -pubout -out master_sign.pub");
@@ -109,7 +109,7 @@ fn a_cluster_shares_the_key_that_one_of_its_masters_is_given() {
 /// Only this release's nodes act on each other's key events.
 #[test]
 #[ignore = "needs the lab"]
-fn a_cluster_of_3008_keeps_a_key_that_replaces_another() {
+fn full_a_cluster_of_3008_keeps_a_key_that_replaces_another() {
     let [first, second] = Master::cluster(VERSIONS[2]);
     let (scene, other) = (Scene::new(first.clone(), Host::ready("")), Host::ready(""));
     let (id, events) = (scene.id(), second.listen());
@@ -122,7 +122,8 @@ fn a_cluster_of_3008_keeps_a_key_that_replaces_another() {
             let mut told = events.so_far().into_iter().filter(|it| it["tag"].as_str().unwrap().ends_with("salt/key"));
             told.any(|it| it["data"]["pub"].as_str().is_some_and(|told| told.trim() == key))
         });
-        scene.run("status --timeout 1m").exits(0);
+        // Not its exit status: the former holder may show up as a denied key.
+        assert_eq!(scene.run("status --timeout 1m").report()["answering"], true);
         assert_eq!(read(first.path(&format!("shared/pki/minions/{id}"))).trim(), key);
     }
 }

@@ -29,7 +29,7 @@ fn the_shipped_environment_comes_up_answering_and_goes_down_revoked() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn two_machines_at_once_find_the_master_and_one_may_be_called_db() {
+fn full_two_machines_at_once_find_the_master_and_one_may_be_called_db() {
     let master = Master::signing(VERSION, &["interface: 0.0.0.0", "publish_port: 24505", "ret_port: 24506"]);
     let project = Project::of(&Admin::of(&master), &["web", "db"]);
     let admin = &project.admin;
