@@ -7,6 +7,7 @@ LAB_CACHE=${PROVISION_LAB_CACHE:-/var/cache/provision-lab}
 LAB=/run/lab # exists only inside `sandbox`
 LAB_GATEWAY=10.77.0.1
 SALT_VERSIONS=(3006.29 3007.16 3008.4)
+declare -A PYTHON_OF=([3006.29]=3.11 [3007.16]=3.10 [3008.4]=3.14)
 SYSTEM_PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
 die() {
@@ -48,6 +49,16 @@ await() {
     ((SECONDS < deadline)) || return 1
     sleep 0.05
   done
+}
+
+greets() { read -r -t 5 _ <"/dev/tcp/$1/22"; }
+
+# name_machine ROOT NAME ADDRESS
+name_machine() {
+  echo "$2" >"$1/etc/hostname"
+  printf '127.0.0.1 localhost\n%s %s\n' "$3" "$2" >"$1/etc/hosts"
+  od -An -N16 -tx1 /dev/urandom | tr -d ' ' >"$1/etc/machine-id"
+  [ ! -d "$1/etc/ssh" ] || ssh-keygen -q -t ed25519 -N '' -C '' -f "$1/etc/ssh/ssh_host_ed25519_key"
 }
 
 # become_admin_of MASTER FOLDER: this shell runs that master's commands, and the `provision` in FOLDER.

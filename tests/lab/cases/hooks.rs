@@ -46,7 +46,7 @@ fn full_fifty_events_at_once_and_an_address_that_is_used_again() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn the_opentofu_example_with_conda() {
+fn the_opentofu_example() {
     let (master, host) = (Master::shared(), Host::ready(""));
     let (admin, id) = (hooked(&master), format!("web-{}", host.name));
     admin.write("main.tf", &read(repository("examples/hooks/opentofu/main.tf")));

@@ -152,7 +152,7 @@ fn a_machines_own_pillar_reaches_it_alone_and_goes_with_it() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn secrets_from_either_keyring_and_from_a_real_vault_with_conda() {
+fn secrets_from_either_keyring_and_from_a_real_vault() {
     let scene = Scene::new(
         Master::signing(VERSION, &[]),
         Host::ready("echo root:hunter2 | chpasswd; rm /root/.ssh/authorized_keys"),

@@ -97,7 +97,7 @@ fn full_extensions_and_proxies_outlive_an_upgrade_to_the_newest_salt() {
     scene.enrol(&flags).is("enrolled").says("install saltext-vault");
     assert_eq!(
         host.sh("cd /opt/saltstack; ls -d * salt/extras-*/salt*/ | grep -v dist-info"),
-        "salt\nsalt/extras-3.11/saltext/"
+        "salt\nsalt/extras-3.10/saltext/"
     );
     admin.write("settings/profiles/router.toml", &format!("{DUMMY}proxy.password = 'any'"));
     admin.run(&format!("-p router Router1 --host {id}")).is("enrolled");
