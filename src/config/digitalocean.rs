@@ -93,7 +93,7 @@ impl DigitalOceanSettings {
                 .unwrap_or_else(|| SecretSource::Env(variable.unwrap_or(TOKEN_VARIABLES[0]).into())),
             api_root: (node.get("api_root")?)
                 .map_or_else(|| "https://api.digitalocean.com/v2".parse().expect("a valid URL"), |ApiRoot(url)| url),
-            image: node.get("image")?.unwrap_or_else(|| "debian-12-x64".into()),
+            image: node.get("image")?.unwrap_or_else(|| "debian-13-x64".into()),
             size: node.get("size")?.unwrap_or_else(|| "s-1vcpu-1gb".into()),
             region: node.get_any(&["region", "location"])?,
             vpc: node.get_any(&["vpc", "vpc_name", "vpc_uuid"])?,

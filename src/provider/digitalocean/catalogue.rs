@@ -104,6 +104,23 @@ fn choose<'a, T: Named>(all: &'a [T], wanted: &str) -> Result<&'a T> {
     }
 }
 
+/// An image goes when its release is no longer supported. Its successors' slugs differ only in their numbers.
+fn choose_image<'a>(all: &'a [Image], wanted: &str) -> Result<&'a Image> {
+    let split = |slug: &str| {
+        let (numbers, words): (Vec<_>, Vec<_>) = slug.split('-').partition(|part| part.parse::<u32>().is_ok());
+        (words.join("-"), Vec::from_iter(numbers.iter().filter_map(|number| number.parse::<u32>().ok())))
+    };
+    let (family, release) = split(wanted);
+    let slugs = all.iter().filter_map(|image| image.slug.as_deref());
+    let newest = slugs.filter(|slug| split(slug).0 == family).max_by_key(|slug| split(slug).1);
+    choose(all, wanted).map_err(|error| match newest.filter(|slug| split(slug).1 > release) {
+        Some(slug) => {
+            error.hint(format!("set `image` to {slug}, the newest of its kind; --list-images shows them all"))
+        }
+        None => error,
+    })
+}
+
 /// The part of a create request that the settings decide, checked against the catalogue.
 pub struct Order {
     pub request: Value,
@@ -113,7 +130,7 @@ pub struct Order {
 
 pub async fn order(api: &Api, settings: &DigitalOceanSettings) -> Result<Order> {
     let (images, sizes) = (api.catalogue(&["images"], "images").await?, api.catalogue(&["sizes"], "sizes").await?);
-    let (image, size): (&Image, &Size) = (choose(&images, &settings.image)?, choose(&sizes, &settings.size)?);
+    let (image, size): (&Image, &Size) = (choose_image(&images, &settings.image)?, choose(&sizes, &settings.size)?);
     let image_name = image.names().swap_remove(0);
     let mut request = json!({
         "image": image.slug.as_ref().map_or(json!(image.id), |slug| json!(slug)),

@@ -60,7 +60,7 @@ fn salt_clouds_option_names_reach_the_request_and_only_our_dns_record_goes() {
     admin.run(&format!("-p cloud {name}")).is("enrolled").says("has another address");
 
     let request = ocean.state().account.droplets[1].request.clone();
-    let expected = json!({"region": "ams3", "image": "debian-12-x64", "vpc_uuid": VPC, "backups": true, "ipv6": true, "monitoring": true, "ssh_keys": [46, 1001]});
+    let expected = json!({"region": "ams3", "image": "debian-13-x64", "vpc_uuid": VPC, "backups": true, "ipv6": true, "monitoring": true, "ssh_keys": [46, 1001]});
     expected.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(&request[field], value, "{field}"));
     assert_eq!(request["tags"].as_array().unwrap()[..2], ["web", "a:b"]);
     assert_eq!(ocean.state().account.records.len(), 3);
@@ -76,7 +76,8 @@ fn mistakes_are_caught_before_anything_is_created() {
     let enrol = |flags: &str| admin.run(&format!("-p cloud {name} {flags}"));
     enrol("--dry-run --set region=ams3").is("planned").says("$6.00 a month");
     enrol("--set size=s-1vcpu-1g").fails(2, "settings").says("did you mean s-1vcpu-1gb");
-    enrol("--set image=debian-12").fails(2, "settings").says("did you mean debian-12-x64");
+    enrol("--set image=debian-13").fails(2, "settings").says("did you mean debian-13-x64");
+    enrol("--set image=debian-12-x64").fails(2, "settings").says("set `image` to debian-13-x64");
     enrol("--set region=nyc1").fails(2, "settings").says("not offered in nyc1");
     enrol("--set dns_domain=example.org").fails(1, "provider");
     enrol("--set token=sdb://vault/token").fails(2, "secret").says("`token`");

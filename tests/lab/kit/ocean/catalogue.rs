@@ -12,7 +12,7 @@ fn after_filler(prefix: &str, wanted: &str, entry: impl Fn(usize, &str) -> Value
 pub fn images() -> Vec<Value> {
     after_filler(
         "other",
-        "debian-12-x64",
+        "debian-13-x64",
         |id, slug| json!({"id": id, "slug": slug, "name": format!("{id} x64"), "distribution": "Debian", "regions": ["ams3"], "min_disk_size": 7}),
     )
 }
@@ -49,7 +49,7 @@ pub const POOL: &str = "00000000-0000-4000-8000-000000000001";
 pub fn pool() -> Value {
     json!({
         "id": POOL, "name": "front", "config": {"target_number_instances": 2}, "status": "active",
-        "droplet_template": {"region": "ams3", "size": "s-1vcpu-1gb", "image": "debian-12-x64", "ssh_keys": ["1"]},
+        "droplet_template": {"region": "ams3", "size": "s-1vcpu-1gb", "image": "debian-13-x64", "ssh_keys": ["1"]},
         "created_at": "2026-01-01T00:00:00Z", "updated_at": "2026-01-01T00:00:00Z", "active_resources_count": 2,
     })
 }
