@@ -18,6 +18,8 @@ use crate::event::Events;
 use crate::model::Destination;
 
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+/// From OpenSSH 9.8, each refused login counts 5 s against our address, and a sum of over 15 s bans it.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(6);
 
 #[derive(Debug, Clone)]
 pub struct Target {
@@ -59,7 +61,7 @@ impl Connection {
                 .hint("log in as root, or set sudo to true"));
         }
         let deadline = Instant::now() + target.wait;
-        let mut pause = Duration::from_millis(250);
+        let (mut pause, mut refusal) = (Duration::from_millis(250), None::<Error>);
         loop {
             let error = match Self::try_open(target, &route, credentials, passwords.clone(), events).await {
                 Ok(connection) => return Ok(connection),
@@ -76,11 +78,21 @@ impl Connection {
                 Code::HostKeyChanged => target.fresh && target.settings.host_key.is_none(),
                 _ => false,
             };
-            if !may_be_booting || Instant::now() + pause >= deadline {
-                return Err(error);
+            // One quick second try stays well under that sum.
+            let is_refused_again = error.code == Code::LoginFailed && refusal.replace(error.clone()).is_some();
+            let wait = if is_refused_again { PAUSE_AFTER_REFUSAL } else { pause };
+            if !may_be_booting || Instant::now() + wait >= deadline {
+                return Err(match refusal.filter(|_| error.code == Code::Unreachable) {
+                    Some(refusal) => {
+                        let message =
+                            format!("{}; since then it may have banned this address ({error})", refusal.message);
+                        Error { message, ..refusal }
+                    }
+                    None => error,
+                });
             }
             events.debug(format!("waiting: {error}"));
-            tokio::time::sleep(pause).await;
+            tokio::time::sleep(wait).await;
             pause = (pause * 2).min(Duration::from_secs(3));
         }
     }
