@@ -1,37 +1,14 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2154
 # Receives Salt's onedir, tries it, and puts it in place.
 
 # Sets $staging to a new folder beside the destination.
 stage_agent() {
+  [ "$AGENT" = "$USUAL_AGENT" ] || [ -s "$AGENT_POINTER" ] || put_file "$AGENT_POINTER" 644 "$AGENT
+"
   make_folder "${AGENT%/*}"
   stage "$AGENT"
   staging=$AGENT.provision-new
   mkdir -m 700 "$staging"
-}
-
-# zstd_by_dpkg BYTES: Debian often has no zstd command, but its dpkg reads that as a package's data,
-# in a quarter of gzip's time. Nothing is installed: dpkg-deb only decompresses.
-zstd_by_dpkg() {
-  {
-    printf '!<arch>\n'
-    printf '%-16s0           0     0     644     %-10s\140\n%b' debian-binary 4 '2.0\n' control.tar 0 '' data.tar.zst "$1" ''
-    cat
-  } | dpkg-deb --fsys-tarfile -
-}
-
-reads_zstd() { have zstd || [ "$(printf '\50\265\57\375\40\2\21\0\0ok' | zstd_by_dpkg 11 2>/dev/null)" = ok ]; }
-
-# unpack cat|gzip|zstd BYTES FOLDER
-unpack() {
-  # GNU tar then makes fewer system calls. The umask leaves the same modes, and other tars ignore this.
-  export TAR_OPTIONS='--blocking-factor=128 --no-same-owner --no-same-permissions'
-  if [ "$1" = cat ]; then
-    tar -xf - -C "$3"
-  elif have "$1"; then
-    "$1" -dc | tar -xf - -C "$3"
-  else
-    zstd_by_dpkg "$2" | tar -xf - -C "$3"
-  fi
 }
 
 # receive_agent BYTES SHA256 cat|gzip|zstd DIGEST: unpacks standard input beside the destination.
@@ -78,24 +55,44 @@ pull_agent() {
   echo "$4" >"$staging/salt/$AGENT_STAMP"
 }
 
-# The Python of the agent that is about to run: the one just received, or else the installed one.
-agent_python() {
-  if [ -d "$AGENT.provision-new/salt" ]; then
-    echo "$AGENT.provision-new/salt/bin/python3"
-  else
-    python_of "$(installed_minion)"
-  fi
+# run_python ARGUMENT...: with the agent that is about to run, the one just received or else the installed one.
+run_python() {
+  python=$AGENT.provision-new/salt/bin/python3
+  [ -d "$AGENT.provision-new/salt" ] || python=$(python_of "$(installed_minion)") || return
+  # sudo may have kept the login's home, where relenv would make a folder.
+  HOME=$ROOTS_HOME "$python" -I "$@"
 }
 
 # check COMMAND ARGUMENT...: runs one of the commands of checks.py, whose text is in $CHECKS.
-check() {
-  # shellcheck disable=SC2154
-  "$(agent_python)" -I -c "$CHECKS" "$@"
-}
+check() { run_python -c "$CHECKS" "$@"; }
 
 try_agent() {
-  check trial "$@" || fail agent_wont_run "Salt's agent does not run on this machine" \
-    "see what it said; --agent chooses another version"
+  for folder in "$ROOTS_HOME/.local" "$ROOTS_HOME/.local/relenv"; do exists "$folder" || will_undo folder "$folder"; done
+  # An empty file runs as a script that does nothing, so its status is not enough.
+  if tried=$(check trial "$@" 2>&1) && [ "${tried#*@provision version }" != "$tried" ]; then
+    printf '%s\n' "$tried"
+  else
+    fail_to_run "$tried" agent_wont_run "Salt's agent does not run on this machine" \
+      "see what it said; --agent chooses another version, and --reinstall replaces an agent that is damaged"
+  fi
+}
+
+# verify_agent BYTES: holds the installed agent to the manifest on standard input, which may be empty. Changes nothing.
+verify_agent() {
+  say send
+  head -c "$1" | {
+    (cd "$AGENT" && sha256sum -c) 2>/dev/null || :
+    cat >/dev/null
+  } | sed -n 's/: FAILED.*//p' | say_lines differs
+  HOME=$ROOTS_HOME "$AGENT/bin/python3" -I -B -c "$CHECKS" load </dev/null 2>/dev/null || :
+}
+
+# What is taken for damage may be the admin's work.
+keep_edits() {
+  kept=$AGENT-edits-$(date -u +%Y%m%dT%H%M%SZ)-$$
+  expect "$kept"
+  check edits "$AGENT" "$kept"
+  [ ! -d "$kept" ] || say edits "$kept"
 }
 
 # Other minions on the machine run from the same files, so they wait while those are swapped.
@@ -129,17 +126,41 @@ install_agent() {
 
 # A command that is there already is a package's or the admin's.
 link_commands() {
-  for command in "$@"; do
-    link=$(command_folder)/$command
-    if [ ! -x "$AGENT/$command" ] || [ "$(readlink -f "$link")" = "$(readlink -f "$AGENT/$command")" ]; then
-      continue
-    elif [ -e "$link" ]; then
-      say kept_command "$link"
-    else
-      put_link "$link" "$AGENT/$command"
-    fi
-  done
+  for command in "$@"; do [ ! -x "$AGENT/$command" ] || link_command "$command"; done
 }
 
-# /usr is read-only on image-based systems.
-command_folder() { if [ -w /usr/bin ] || [ ! -d /usr/local/bin ]; then echo /usr/bin; else echo /usr/local/bin; fi; }
+# /usr is read-only on image-based systems, where /usr/local may not be. To BusyBox's `test`, root can write anywhere.
+link_command() {
+  for link in "/usr/bin/$1" "/usr/local/bin/$1"; do
+    if [ -e "$link" ]; then
+      [ "$(readlink -f "$link")" = "$(readlink -f "$AGENT/$1")" ] || say kept_command "$link"
+      return
+    elif [ -d "${link%/*}" ] && touch "${link%/*}" 2>/dev/null; then
+      put_link "$link" "$AGENT/$1"
+      return
+    fi
+  done
+  say unlinked "$1"
+}
+
+rotation_file() { echo "/etc/logrotate.d/provision-$1"; }
+
+# rotate_logs SERVICE LOG...: logrotate refuses a log that is listed twice, so any other rule for Salt's logs wins.
+rotate_logs() {
+  file=$(rotation_file "$1")
+  shift
+  ! exists "$file" || return 0
+  for rule in /etc/logrotate.conf /etc/logrotate.d/*; do
+    case $rule in "$(rotation_file '')"*) ;; *) ! grep -qs '^[^#]*/var/log/salt' "$rule" || return 0 ;; esac
+  done
+  put_file "$file" 644 "$OUR_MARK
+$* {
+  weekly
+  rotate 7
+  compress
+  missingok
+  notifempty
+  create
+}
+"
+}

@@ -63,6 +63,39 @@ def trial(*endpoints: str) -> None:
         say("blocked", f"{endpoint} {why}")
 
 
+def load() -> None:
+    """Say whether the minion's code loads. Bytecode is in no manifest, since Python may rewrite it."""
+    import importlib.util
+    import marshal
+    from pathlib import Path
+
+    import salt.minion  # noqa: F401
+
+    for path in Path(sys.prefix, "lib").rglob("*.pyc"):
+        code = path.read_bytes()
+        # Python compiles anew where the header is wrong, but dies of a body that is.
+        if code.startswith(importlib.util.MAGIC_NUMBER) and len(code) >= 16:
+            marshal.loads(code[16:])
+    say("loads")
+
+
+def edits(old: str, kept: str) -> None:
+    """Copy each file of the old agent that holds something which this new one does not."""
+    import shutil
+    from pathlib import Path
+
+    for path in Path(old).rglob("*"):
+        name = path.relative_to(old)
+        is_ours = name.parts[0].startswith(("extras-", ".provision-")) or path.suffix == ".pyc"
+        if is_ours or path.is_symlink() or not path.is_file():
+            continue
+        new = Path(sys.prefix, name)
+        # A power cut leaves the start of a file, or zeros.
+        if not (new.read_bytes() if new.is_file() else b"").startswith(path.read_bytes().rstrip(b"\0")):
+            Path(kept, name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(path, Path(kept, name))
+
+
 def key(pki: str) -> None:
     """Say whether minion.pem is the other half of minion.pub: a public key alone can be a copy."""
     from cryptography.hazmat.primitives import serialization
@@ -100,6 +133,7 @@ def read_yaml(path: str) -> dict[str, Any]:
 
 def config(drop_in: str, pki: str, proxy: str, applied_grains: str) -> None:
     """Name the options on which other files overrule ours, and hand our files to the minion's user."""
+    import pwd
     import shutil
 
     import salt.config
@@ -120,6 +154,10 @@ def config(drop_in: str, pki: str, proxy: str, applied_grains: str) -> None:
     for name, value in read_yaml(applied_grains).items():
         if (used.get("grains") or {}).get(name, value) != value:
             say("shadowed", f"grains.{name}")
+    try:
+        pwd.getpwnam(used["user"])
+    except KeyError:
+        return say("no_user", used["user"])
     for path in (drop_in, pki, *(f"{pki}/{name}" for name in os.listdir(pki))):
         shutil.chown(path, used["user"])
 
@@ -140,7 +178,7 @@ def has_grains(current: str, applied: str) -> None:
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
-    each.__name__: each for each in (trial, key, mint, config, grains, has_grains)
+    each.__name__: each for each in (trial, load, edits, key, mint, config, grains, has_grains)
 }
 
 if __name__ == "__main__":

@@ -7,9 +7,12 @@ export PATH LC_ALL
 umask 022
 cd / || exit
 
-AGENT=/opt/saltstack/salt
+USUAL_AGENT=/opt/saltstack/salt
+AGENT=$USUAL_AGENT
 AGENT_STAMP=.provision-agent
 CONFIG=/etc/salt
+AGENT_POINTER=$CONFIG/.provision-agent-folder
+ROOTS_HOME=~root
 EXTENSIONS=$CONFIG/.provision-extensions
 PROXY=
 SERVICE=salt-minion
@@ -38,6 +41,15 @@ use_proxy() {
   MINION_LOG=/var/log/salt/proxy-$1
 }
 
+# locate_agent FOLDER: a first agent goes there. One of ours, or a package's, stays where it is.
+locate_agent() {
+  if [ -s "$AGENT_POINTER" ]; then
+    read -r AGENT <"$AGENT_POINTER" || :
+  elif [ "$1" != "$AGENT" ] && [ ! -e "$AGENT/$AGENT_STAMP" ] && ! { exists "$AGENT" && packaged "$AGENT"; }; then
+    AGENT=$1
+  fi
+}
+
 say() { printf '@provision %s %s\n' "$1" "${2-}"; }
 
 # Sends standard input line by line under one key.
@@ -58,6 +70,11 @@ fail() {
 have() { command -v "$1" >/dev/null 2>&1; }
 
 exists() { [ -e "$1" ] || [ -L "$1" ]; }
+
+# Only reads the package database, so a held dpkg lock does not matter.
+packaged() {
+  { have dpkg-query && dpkg-query -S "$1"; } >/dev/null 2>&1 || { have rpm && rpm -qf "$1"; } >/dev/null 2>&1
+}
 
 # Sets $state and $started from /proc, whose second field may hold spaces.
 read_process() {
@@ -80,7 +97,3 @@ kill_tree() (
 )
 
 pause() { sleep 0.1 2>/dev/null || sleep 1; }
-
-relabel() {
-  if [ -e /sys/fs/selinux/enforce ] && have restorecon; then restorecon -RF "$@"; fi
-}

@@ -33,7 +33,7 @@ def main(agent: str, staging: str, wheels: str, *requirements: str) -> None:
         if subprocess.run(
             [sys.executable, "-m", "pip", "install", *quietly, *source, *words], env=variables
         ).returncode:
-            sys.exit(1)
+            sys.exit("the agent has Python {}.{}".format(*sys.version_info))
 
     # With --target alone, pip overlooks what the agent has, and would put another Salt in front of it.
     pip("--dry-run", "--report", str(scratch / "report"), *requirements)
@@ -46,7 +46,9 @@ def main(agent: str, staging: str, wheels: str, *requirements: str) -> None:
             shutil.rmtree(record)
     if missing:
         fresh = scratch / "fresh"
-        pip("--no-deps", "--target", str(fresh), *(f"{package}=={version}" for package, version in missing.items()))
+        releases = [f"{package}=={version}" for package, version in missing.items()]
+        # Under relenv, pip would otherwise uninstall the live agent's copy, wherever the target is.
+        pip("--ignore-installed", "--no-deps", "--target", str(fresh), *releases)
         # Merged, since packages such as saltext.* share a folder, which pip would replace whole.
         shutil.copytree(fresh, extras, symlinks=True, dirs_exist_ok=True)
 

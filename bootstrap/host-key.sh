@@ -13,6 +13,7 @@ await_cloud_init() {
 mint_host_key() {
   rm -f "$HOST_KEY.next" "$HOST_KEY.next.pub"
   ssh-keygen -q -t ed25519 -N '' -C '' -f "$HOST_KEY.next"
+  flush "$HOST_KEY.next" "$HOST_KEY.next.pub"
   say_file host_key "$HOST_KEY.next.pub"
 }
 
@@ -20,6 +21,7 @@ switch_host_key() {
   mv "$HOST_KEY.next" "$HOST_KEY"
   mv "$HOST_KEY.next.pub" "$HOST_KEY.pub"
   relabel "$HOST_KEY" "$HOST_KEY.pub"
+  flush "${HOST_KEY%/*}"
   if [ "$(init_system)" = systemd ]; then
     systemctl try-reload-or-restart ssh 2>/dev/null || systemctl try-reload-or-restart sshd
   else

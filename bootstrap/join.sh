@@ -34,6 +34,13 @@ ask() {
 
 next() { say next "$1"; }
 
+# want_agent_in FOLDER: for this and all later orders.
+want_agent_in() {
+  echo "$1" >"$WORK/folder"
+  locate_agent "$1"
+  say told_folder
+}
+
 introduce() {
   probe
   say run "$RUN"
@@ -78,7 +85,7 @@ give_up() {
   trap '' HUP INT TERM
   (halt_run "$RUN") >/dev/null 2>&1
   [ -z "$claimed" ] || ask abandon 20
-  (set -e && remove_nonce && undo_run "$RUN") >"$WORK/latest" 2>&1
+  (set -e && locate_agent "$(cat "$WORK/folder")" && remove_nonce && undo_run "$RUN") >"$WORK/latest" 2>&1
   complain
   exit "$1"
 }
@@ -103,6 +110,7 @@ join() {
   read -r RUN </proc/sys/kernel/random/uuid
   claimed=
   : >"$WORK/earlier"
+  echo "$AGENT" >"$WORK/folder"
   # shellcheck disable=SC2016
   echo 'introduce "${1-}"' >"$WORK/orders"
   while :; do
@@ -111,6 +119,7 @@ join() {
     (
       trap - EXIT
       set -e
+      locate_agent "$(cat "$WORK/folder")"
       . "$WORK/orders"
     ) </dev/null >"$WORK/latest" 2>&1
     status=$?

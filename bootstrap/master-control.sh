@@ -34,20 +34,27 @@ restart_master() {
 
 switch_signing_on() {
   mkdir -p "$MASTER_CONFIG/master.d"
-  printf '%s\nmaster_sign_pubkey: True\n' "$OUR_MARK" >"$MASTER_CONFIG/$SIGNING_FILE.new"
-  mv "$MASTER_CONFIG/$SIGNING_FILE.new" "$MASTER_CONFIG/$SIGNING_FILE"
+  replace_file "$MASTER_CONFIG/$SIGNING_FILE" "$OUR_MARK
+master_sign_pubkey: True
+"
+  flush "$MASTER_CONFIG"
 }
 
-switch_signing_off() { rm -f "$MASTER_CONFIG/$SIGNING_FILE" "$MASTER_CONFIG/$SIGNING_FILE.new"; }
+switch_signing_off() {
+  rm -f "$MASTER_CONFIG/$SIGNING_FILE" "$MASTER_CONFIG/$SIGNING_FILE.new" "$MASTER_CONFIG/$SIGNING_FILE.provision-new"
+  flush "$MASTER_CONFIG/master.d"
+}
 
 restore_old_key() {
   for old in "$1"/*.provision-old; do
     [ -f "$old" ] || continue
     # mv refuses two names of one file, which is what these are until the key is replaced.
     cp -p "$old" "$old.copy"
+    flush "$old.copy"
     mv -f "$old.copy" "${old%.provision-old}"
     rm -f "$old"
   done
+  flush "$1"
 }
 
-discard_old_key() { rm -f "$1"/*.provision-old; }
+discard_old_key() { rm -f "$1"/*.provision-old && flush "$1"; }

@@ -16,9 +16,9 @@ put_master_config() {
   expect "$CONFIG/pki/master" /var/cache/salt /var/cache/salt/master /var/log/salt /var/log/salt/master \
     /var/run/salt /var/run/salt/master /var/run/salt-master.pid
   put_file "$MASTER_DROP_IN" 600 "$1"
+  rotate_logs salt-master /var/log/salt/master /var/log/salt/key
 }
 
 diagnose_master() {
-  ! service_running salt-master || say running
-  if [ -s /var/log/salt/master ]; then tail -n 12 /var/log/salt/master; else service_output salt-master; fi | say_lines log
+  report_on salt-master "$(if [ -s /var/log/salt/master ]; then tail -n 12 /var/log/salt/master; else service_output salt-master; fi)"
 }

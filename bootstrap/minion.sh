@@ -46,14 +46,14 @@ check_key() { check key "$PKI"; }
 
 # A minion that does not verify ignores this file, so it needs no restart and no undo list.
 stage_signing_key() {
-  printf %s "$1" >"$PKI/master_sign.pub.provision-new"
-  mv "$PKI/master_sign.pub.provision-new" "$PKI/master_sign.pub"
+  replace_file "$PKI/master_sign.pub" "$1"
   relabel "$PKI/master_sign.pub"
 }
 
 unstage_signing_key() {
   rm -f "$PKI/master_sign.pub.provision-new"
   ! grep -qx 'verify_master_pubkey_sign: false' "$DROP_IN" || rm -f "$PKI/master_sign.pub"
+  flush "$PKI"
 }
 
 # put_trust master_sign.pub|minion_master.pub KEY
@@ -84,7 +84,24 @@ check_config() {
   if [ -n "$PROXY$(foreign_config)" ] || grep -q '^"*user"*:' "$DROP_IN"; then
     check config "$DROP_IN" "$PKI" "$PROXY" "$APPLIED_GRAINS" ||
       fail machine "Salt can't read the config in $CONFIG" "mend it, or use --takeover"
+    open_log_folder
   fi
+}
+
+# Salt makes it as root, with no way in for another user, whom it then becomes.
+open_log_folder() {
+  grep -hs '^"*user"*:' "$MAIN_CONFIG" "$DROP_INS"/*.conf | grep -qvw root || return 0
+  make_folder /var/log/salt 751
+  case $(stat -L -c %u:%A /var/log/salt) in
+    0:*-) will_undo closed /var/log/salt && chmod o+x /var/log/salt ;;
+  esac
+}
+
+rotate_minion_log() { rotate_logs "$SERVICE" "$MINION_LOG"; }
+
+# withdraw_jobs JID...: a busy minion keeps its jobs on disk, even over a restart.
+withdraw_jobs() {
+  for job in "$@"; do rm -f "$MINION_CACHE"/queues/*/job_queue/queued_*_"$job.p" "$MINION_CACHE"/job_queue/queued_*_"$job.p"; done
 }
 
 # A file that only this machine has, for a job to read back.
@@ -107,52 +124,14 @@ mark_log() {
 
 # Whether the minion runs, and what it has logged since we started it.
 diagnose() {
-  ! service_running "$SERVICE" || say running
   read -r mark cursor <"$RUN_FOLDER/log-mark"
-  if [ -f "$MINION_LOG" ] && [ "$(wc -c <"$MINION_LOG")" -gt "$mark" ]; then
-    tail -c "+$((mark + 1))" "$MINION_LOG" | tail -n 12 | say_lines log
+  logged=
+  [ ! -f "$MINION_LOG" ] || logged=$(tail -c "+$((mark + 1))" "$MINION_LOG" | tail -n 12)
+  if [ -z "$logged" ]; then
+    logged=$(service_output "$SERVICE" "$cursor" | tail -n 12)
   else
-    service_output "$SERVICE" "$cursor" | tail -n 12 | say_lines log
+    # Its last words may be on its standard error alone, where each line of the log starts with a bracket.
+    logged=$({ printf '%s\n' "$logged" && service_output "$SERVICE" "$cursor" | grep -v -e '^\[' -e '^Start' | tail -n 4; } | tail -n 12)
   fi
-}
-
-# remove_minion [purge]
-remove_minion() {
-  kill_service "$SERVICE"
-  disable_service "$SERVICE"
-  rm -rf "$PKI" "$DROP_IN" "$ID_FILE" "$DROP_INS/_schedule.conf" "$MINION_CACHE"
-  remove_our_grains
-  forget_service "$SERVICE"
-  [ "${1-}" != purge ] || purge_agent
-  [ -z "$PROXY" ] || rm -f "$MINION_LOG"
-  rmdir "$DROP_INS" "$CONFIG/proxy.d" "$CONFIG/pki/proxy" "$CONFIG/pki" "$CONFIG" /var/cache/salt 2>/dev/null || :
-}
-
-remove_our_grains() {
-  if [ -f "$APPLIED_GRAINS" ] && theirs=$(check grains "$GRAINS" "$APPLIED_GRAINS" /dev/null); then
-    if [ "$theirs" = '{}' ]; then rm -f "$GRAINS"; else printf '%s\n' "$theirs" >"$GRAINS"; fi
-  fi
-  rm -f "$APPLIED_GRAINS"
-}
-
-purge_agent() {
-  if [ ! -f "$AGENT/$AGENT_STAMP" ] || packaged "$AGENT/salt-minion"; then
-    [ -z "$(installed_minion)" ] || say kept "provision did not install it"
-    return 0
-  fi
-  if service_defined salt-master; then
-    say kept "a master on the machine runs from it"
-    return 0
-  fi
-  if ls /etc/systemd/system/salt-proxy@?*.service >/dev/null 2>&1 || { [ -n "$PROXY" ] && service_defined salt-minion; }; then
-    say kept "other minions on the machine run from it"
-    return 0
-  fi
-  for link in /usr/bin/salt* /usr/local/bin/salt*; do
-    case $(readlink "$link") in "$AGENT"/*) rm "$link" ;; esac
-  done
-  # The stamp goes last, so that a purge that was cut short can be repeated.
-  rm -rf "${AGENT:?}"/*
-  rm -rf "$AGENT" "$EXTENSIONS" "$MINION_LOG" /var/run/salt/minion
-  rmdir "${AGENT%/*}" /var/log/salt /var/run/salt 2>/dev/null || :
+  report_on "$SERVICE" "$logged"
 }

@@ -11,6 +11,7 @@ probe() {
     have $tool || say lacks $tool
   done
   reads_zstd || say lacks zstd
+  probe_agent_folder
   probe_destination agent "$AGENT"
   probe_destination config "$CONFIG"
   probe_salt
@@ -43,10 +44,20 @@ probe_destination() (
   }
 )
 
-# Only reads the package database, so a held dpkg lock does not matter.
-packaged() {
-  { have dpkg-query && dpkg-query -S "$1"; } >/dev/null 2>&1 || { have rpm && rpm -qf "$1"; } >/dev/null 2>&1
-}
+# Root runs what is there, and what is there already would be replaced.
+probe_agent_folder() (
+  say agent_folder "$AGENT"
+  [ "$AGENT" != "$USUAL_AGENT" ] || exit 0
+  [ -s "$AGENT_POINTER" ] || exists "$AGENT/$AGENT_STAMP" || ! exists "$AGENT" || say agent_folder_taken
+  folder=${AGENT%/*}
+  while [ -n "$folder" ]; do
+    # shellcheck disable=SC2012
+    ls -Lldn "$folder" 2>/dev/null | while read -r mode _ owner group _; do
+      case $owner:$group:$mode in 0:*:?????-??-* | 0:0:????????-*) ;; *) say agent_folder_open "$folder" ;; esac
+    done
+    folder=${folder%/*}
+  done
+)
 
 # Prints the salt-minion that this machine runs, if it has one.
 installed_minion() {
@@ -63,8 +74,8 @@ probe_salt() {
   # A package may have been installed over our agent.
   if exists "${launcher:-$AGENT}" && packaged "${launcher:-$AGENT}"; then
     say packaged
-  else
-    say_file agent_digest "$AGENT/$AGENT_STAMP"
+  elif [ -f "$AGENT/$AGENT_STAMP" ]; then
+    say agent_digest "$(head -c 64 "$AGENT/$AGENT_STAMP")"
   fi
   [ -n "$launcher" ] || return 0
   say launcher "$launcher"

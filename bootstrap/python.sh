@@ -35,7 +35,7 @@ exec_master_python() {
   shift
   if [ -z "$python" ]; then
     for launcher in "$(command -v salt-master)" /usr/bin/salt-master /usr/local/bin/salt-master \
-      /opt/saltstack/salt/salt-master; do
+      "$(cat /etc/salt/.provision-agent-folder 2>/dev/null || echo /opt/saltstack/salt)/salt-master"; do
       python=$(python_of "$launcher") && break
     done
   fi

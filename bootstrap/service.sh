@@ -1,4 +1,4 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2154
 # Salt's daemons under systemd, OpenRC, SysV or no init system. NAME is salt-minion, salt-master or salt-proxy@ID.
 
 OUR_MARK='# Written by provision.'
@@ -101,6 +101,8 @@ define_service() {
 }
 
 forget_service() {
+  file=$(rotation_file "$1")
+  ! grep -qsxF "$OUR_MARK" "$file" || rm "$file"
   file=$(service_file "$1")
   if [ -f "$file" ] && grep -qxF "$OUR_MARK" "$file"; then
     rm "$file"
@@ -199,15 +201,30 @@ service_cursor() {
 
 # The first change to a running daemon's files: an undo starts it again last of all.
 suspend_service() {
-  if service_running "$1" || daemon_pid "$1" >/dev/null; then will_undo stopped "$1"; fi
+  if service_running "$1" || daemon_pid "$1" >/dev/null; then will_undo stopped "$1"; else will_undo idle "$1"; fi
   stop_service "$1"
 }
 
 launch_service() {
   enable_service "$1"
   will_undo started "$1"
-  start_service "$1" || {
-    service_output "$1"
-    fail no_answer "$1 did not start" "see what it said"
-  }
+  # Its count of restarts may be that of a minion which this run has mended.
+  [ "$(init_system)" != systemd ] || systemctl reset-failed "$1" 2>/dev/null || :
+  start_service "$1" || fail_to_run "$(service_output "$1")" no_answer "$1 did not start" "see what it said"
+}
+
+# A unit that restarts quickly seems to run whenever it is looked at.
+keeps_exiting() {
+  [ "$(init_system)" = systemd ] && case $(systemctl show -p NRestarts "$1") in *=[2-9] | *=??*) ;; *) false ;; esac
+}
+
+# report_on NAME LOG
+report_on() {
+  if service_running "$1" && ! keeps_exiting "$1"; then say running; fi
+  if find_guard "$2"; then
+    say guard "$guard"
+    say advice "$advice"
+    printf %s "$evidence" | say_lines log
+  fi
+  printf %s "$2" | say_lines log
 }

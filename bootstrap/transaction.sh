@@ -3,6 +3,7 @@
 #
 # $RUN_FOLDER exists while a run is unsettled, and is the machine's lock. Its `undo` file gets a line
 # before each change. What a change displaces waits beside it as PATH.provision-old until the commit.
+# The lock goes only when all else is on the disk, and no call returns before that is on the disk too.
 
 RUN_FOLDER=/etc/.provision-run
 
@@ -10,14 +11,15 @@ own_run() {
   read_process $$
   read -r boot </proc/sys/kernel/random/boot_id
   echo "$1 $$ $started $boot" >"$RUN_FOLDER/owner.new"
+  flush "$RUN_FOLDER/owner.new"
   mv "$RUN_FOLDER/owner.new" "$RUN_FOLDER/owner"
 }
 
 # Sets $owner_run and $owner_pid, and succeeds if the shell that owns the run still lives.
 owner_lives() {
-  owner_run=
-  { read -r owner_run owner_pid owner_started owner_boot <"$RUN_FOLDER/owner"; } 2>/dev/null || return 1
+  owner_run='' owner_boot=''
   read -r boot </proc/sys/kernel/random/boot_id
+  { read -r owner_run owner_pid owner_started owner_boot <"$RUN_FOLDER/owner"; } 2>/dev/null || return 1
   [ "$boot" = "$owner_boot" ] && read_process "$owner_pid" && [ "$started" = "$owner_started" ]
 }
 
@@ -41,12 +43,25 @@ lock_machine() {
   }
   own_run "$1"
   : >"$RUN_FOLDER/undo"
+  flush "$RUN_FOLDER" /etc
+}
+
+unlock_machine() {
+  rm -f "$RUN_FOLDER/undo"
+  rm -rf "$RUN_FOLDER"
+  flush /etc
 }
 
 # begin_removal RUN: it has nothing to undo, and holds the lock for this one call.
 begin_removal() {
   lock_machine "$1"
   trap 'rm -rf "$RUN_FOLDER"' EXIT
+}
+
+end_removal() {
+  printf '%s\n' "$RUN_FOLDER" "$PKI" "$DROP_IN" "$AGENT" "$MINION_CACHE" /usr/bin/ /usr/local/bin/ | flush_disks
+  trap - EXIT
+  unlock_machine
 }
 
 # begin_run RUN PUBLIC_KEY: the key is the one that the probe saw, in case another run came between.
@@ -59,11 +74,19 @@ begin_run() {
 resume_run() {
   [ -d "$RUN_FOLDER" ] || return 1
   if owner_lives && [ "$owner_run" = "$1" ] && [ "$owner_pid" != $$ ]; then kill_tree "$owner_pid"; fi
-  [ "${owner_run:-$1}" = "$1" ] && own_run "$1"
+  [ "${owner_run:-$1}" = "$1" ] || return 1
+  [ "$owner_boot" = "$boot" ] || { : >"$RUN_FOLDER/rebooted" && flush "$RUN_FOLDER"; }
+  own_run "$1"
 }
 
-# So that a power cut loses nothing that a later step relies on. An old sync takes no file, and flushes all.
-flush() { sync "$@" 2>/dev/null || :; }
+flush_run() { { echo "$RUN_FOLDER" && sed -n 's|^[a-z]* /|/|p' "$RUN_FOLDER/undo"; } | flush_disks; }
+
+# Must return before the run is recorded as proved.
+secure_run() {
+  flush_run
+  : >"$RUN_FOLDER/secured"
+  flush "$RUN_FOLDER"
+}
 
 will_undo() {
   # Not echo, which in dash reads a backslash in a file's name as an escape.
@@ -141,13 +164,21 @@ put_link() {
 roll_back() {
   remove_nonce
   touch "$RUN_FOLDER/undo"
-  sed '1!G;h;$!d' "$RUN_FOLDER/undo" >"$RUN_FOLDER/reversed"
+  # A line that a power cut has torn names another path, and `read` drops it.
+  while IFS= read -r line; do printf '%s\n' "$line"; done <"$RUN_FOLDER/undo" | sed '1!G;h;$!d' >"$RUN_FOLDER/reversed"
   left=
+  # A reboot starts a service from whatever files were in place by then.
+  while read -r action subject; do
+    case $action in
+      stopped | idle) is_noted started "$subject" || is_noted resumed "$subject" || stop_service "$subject" </dev/null || : ;;
+    esac
+  done <"$RUN_FOLDER/reversed"
   while read -r action subject; do
     undo_step "$action" "$subject" </dev/null || left="$left $subject"
   done <"$RUN_FOLDER/reversed"
   [ -z "$left" ] || fail machine "could not restore:$left" "mend that by hand, then remove $RUN_FOLDER on the machine"
-  rm -rf "$RUN_FOLDER"
+  flush_run
+  unlock_machine
 }
 
 undo_step() {
@@ -158,26 +189,37 @@ undo_step() {
     started | resumed) kill_service "$2" ;;
     enabled) disable_service "$2" ;;
     stopped) reload_services && start_service "$2" ;;
+    closed) [ ! -d "$2" ] || chmod o-x "$2" ;;
     defined) reload_services ;;
   esac
 }
 
 roll_forward() {
-  ! is_noted moved "$AGENT" || flush -f "$AGENT"
+  flush_run
   : >"$RUN_FOLDER/committed"
-  flush "$RUN_FOLDER/committed"
+  flush "$RUN_FOLDER"
   while read -r action subject; do
     [ "$action" != moved ] || rm -rf "$subject.provision-old"
   done <"$RUN_FOLDER/undo"
-  rm -f "$RUN_FOLDER/undo"
-  rm -rf "$RUN_FOLDER"
+  flush_run
+  unlock_machine
+}
+
+# The first release recorded a run as proved without securing it.
+may_have_lost_agent() {
+  [ -e "$RUN_FOLDER/rebooted" ] && [ ! -e "$RUN_FOLDER/secured" ] && [ ! -e "$RUN_FOLDER/committed" ] &&
+    is_noted made "$AGENT.provision-new"
 }
 
 commit_run() {
   resume_run "$1" || return 0
   touch "$RUN_FOLDER/undo"
-  roll_forward
-  say resumed
+  if may_have_lost_agent; then
+    roll_back
+  else
+    roll_forward
+    say resumed
+  fi
 }
 
 # A commit that has begun has removed some of what an undo would need.

@@ -37,7 +37,14 @@ fn at<T>(path: &Path, doing: &str, result: io::Result<T>) -> Result<T> {
 }
 
 pub fn make_folder(path: &Path) -> Result<()> {
-    at(path, "create", DirBuilder::new().recursive(true).mode(0o700).create(path))
+    let new = Vec::from_iter(path.ancestors().take_while(|folder| !Path::new(".").join(folder).exists()));
+    at(path, "create", DirBuilder::new().recursive(true).mode(0o700).create(path))?;
+    new.into_iter().try_for_each(flush_name)
+}
+
+/// Until this returns, a power cut may undo that `path` was made, moved or removed.
+pub fn flush_name(path: &Path) -> Result<()> {
+    at(path, "flush", File::open(Path::new(".").join(parent(path))).and_then(|folder| folder.sync_all()))
 }
 
 fn parent(path: &Path) -> &Path {
@@ -52,10 +59,9 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
         let mut staged = tempfile::NamedTempFile::new_in(parent(path))?;
         staged.write_all(bytes)?;
         staged.as_file().sync_all()?;
-        staged.persist(path)?;
-        File::open(parent(path))?.sync_all()
+        Ok(staged.persist(path)?)
     };
-    at(path, "write", replace())
+    at(path, "write", replace()).and_then(|_| flush_name(path))
 }
 
 pub fn save<T: Stored>(path: &Path, content: &T) -> Result<()> {
@@ -94,7 +100,7 @@ pub fn remove(path: &Path) -> Result<()> {
     crate::fault::step("remove a file")?;
     match std::fs::remove_file(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        removed => at(path, "remove", removed),
+        removed => at(path, "remove", removed).and_then(|()| flush_name(path)),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Verified agents on disk: `agents/<digest>/` holds a manifest, the tar, and compressed copies of it.
+//! Verified agents on disk: `agents/<digest>/` holds a description, the tar, and what is made from that.
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
@@ -9,13 +9,14 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use super::{archive, bytecode};
+use super::{archive, bytecode, manifest};
 use crate::durable::{self, Lock, Stored};
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::{Event, Events};
 use crate::model::{Arch, Sha256Digest, Version};
 
 const SCRATCH_PREFIX: &str = ".scratch-";
+const MANIFEST: &str = "manifest-1.sha256";
 const END_OF_TAR: [u8; 1024] = [0; 1024];
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -200,19 +201,33 @@ impl Writer {
         durable::save(&staged.join("agent.json"), &agent)?;
         self.remove(&agent.sha256)?;
         std::fs::rename(staged, self.cache.home(&agent.sha256)).or_fail(Code::State, || self.cache.folder.display())?;
-        Ok(agent)
+        durable::flush_name(&self.cache.home(&agent.sha256)).map(|()| agent)
     }
 
-    /// Adds a compressed copy with bytecode, having checked that the tar is still what was verified.
+    fn verified_tar(&self, agent: &Agent) -> Result<PathBuf> {
+        let tar = self.cache.path(agent, Encoding::Plain);
+        let is_sound = digest_of(&tar).ok().as_ref() == agent.payload(Encoding::Plain).map(|payload| &payload.sha256);
+        if is_sound { Ok(tar) } else { Err(damaged()) }
+    }
+
+    /// It is made on first use.
+    pub fn manifest(&self, agent: &Agent) -> Result<Vec<u8>> {
+        let path = self.cache.home(&agent.sha256).join(MANIFEST);
+        if !path.exists() {
+            let tar = self.verified_tar(agent)?;
+            let sums = File::open(&tar).and_then(|tar| manifest::of(BufReader::new(tar)));
+            durable::write(&path, sums.or_fail(Code::State, || format!("can't read {}", tar.display()))?.as_bytes())?;
+        }
+        std::fs::read(&path).or_fail(Code::State, || format!("can't read {}", path.display()))
+    }
+
+    /// Adds a compressed copy with bytecode.
     pub fn encode(&self, sha256: &Sha256Digest, encoding: Encoding) -> Result<Agent> {
         let mut agent = self.cache.get(sha256)?.ok_or_else(damaged)?;
         if agent.payload(encoding).is_some() {
             return Ok(agent);
         }
-        let tar = self.cache.path(&agent, Encoding::Plain);
-        if digest_of(&tar).ok().as_ref() != agent.payload(Encoding::Plain).map(|payload| &payload.sha256) {
-            return Err(damaged());
-        }
+        let tar = self.verified_tar(&agent)?;
         let compress = |output: &mut BufWriter<File>| match encoding {
             Encoding::Zstd => {
                 let mut encoder = zstd::Encoder::new(output, 3)?;
@@ -248,7 +263,7 @@ impl Writer {
         durable::save(&self.cache.home(&agent.sha256).join("agent.json"), agent)
     }
 
-    /// Removes all but those that `keep` wants, and any whose manifest can't be read.
+    /// Removes all but those that `keep` wants, and any whose description can't be read.
     pub fn prune(&self, keep: impl Fn(&Agent) -> bool) -> Result<Vec<Agent>> {
         let mut removed = Vec::new();
         for digest in self.cache.digests()? {

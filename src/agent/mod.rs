@@ -4,6 +4,7 @@ mod archive;
 mod bytecode;
 mod cache;
 mod download;
+mod manifest;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -147,6 +148,11 @@ impl Agents {
                 .await?;
         }
         Ok((self.cache.path(&agent, encoding), agent.payload(encoding).expect("just encoded").clone()))
+    }
+
+    pub async fn manifest(&self, agent: &Agent, events: &Events) -> Result<Vec<u8>> {
+        let (writer, agent) = (self.cache.writer(events).await?, agent.clone());
+        blocking(move || writer.manifest(&agent)).await
     }
 
     /// The file that `payload` has made, if the two words name one.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use clap::CommandFactory;
 
-use super::args::{Cli, CommonArgs, Named};
+use super::args::{Cli, CommonArgs, InstallArgs, Named};
 use super::rollout;
 use super::setup::{self, options, usage};
 use super::summary::Ending;
@@ -20,6 +20,7 @@ pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Endi
     let options = Options {
         replace: cli.replace,
         takeover: cli.takeover,
+        reinstall: cli.reinstall,
         purge: cli.purge,
         keep_machine: cli.keep_machine,
         no_revoke: cli.no_revoke,
@@ -96,8 +97,14 @@ async fn confirm_removal(context: &Context, lines: Vec<String>, yes: bool) -> Re
 }
 
 /// `rekey` and `upgrade`.
-pub async fn change(goal: Goal, named: &Named, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<Ending> {
-    let context = setup::context(common, &named.machine, options(&named.run), terminal)?;
+pub async fn change(
+    goal: Goal,
+    named: &Named,
+    reinstall: bool,
+    common: &CommonArgs,
+    terminal: &Arc<Terminal>,
+) -> Result<Ending> {
+    let context = setup::context(common, &named.machine, Options { reinstall, ..options(&named.run) }, terminal)?;
     let rollout = enrol::change(&context, &setup::ids(&named.names)?, goal).await?;
     if rollout.jobs.is_empty() || named.machine.host.is_some() {
         check_distinct(&rollout.jobs, &context)?;
@@ -107,11 +114,12 @@ pub async fn change(goal: Goal, named: &Named, common: &CommonArgs, terminal: &A
 
 pub async fn install_master(
     profile: &str,
-    named: &Named,
+    InstallArgs { reinstall, named }: &InstallArgs,
     common: &CommonArgs,
     terminal: &Arc<Terminal>,
 ) -> Result<Ending> {
-    let context = setup::context(common, &named.machine, options(&named.run), terminal)?;
+    let options = Options { reinstall: *reinstall, ..options(&named.run) };
+    let context = setup::context(common, &named.machine, options, terminal)?;
     let entries = Vec::from_iter(setup::ids(&named.names)?.into_iter().map(|id| Entry::new(id, Some(profile))));
     let rollout = enrol::enrolment(&context, &entries, Some(Role::Master)).await?;
     Ok(rollout::run(&context, rollout, &named.run, terminal).await)

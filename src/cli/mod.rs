@@ -88,10 +88,12 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
             )
             .await
         }
-        Some(Command::Rekey(named)) => machines::change(Goal::Rekey, named, common, terminal).await,
-        Some(Command::Upgrade(named)) => machines::change(Goal::Upgrade, named, common, terminal).await,
-        Some(Command::Master(MasterCommand::Install { profile, named })) => {
-            machines::install_master(profile, named, common, terminal).await
+        Some(Command::Rekey(named)) => machines::change(Goal::Rekey, named, false, common, terminal).await,
+        Some(Command::Upgrade(args)) => {
+            machines::change(Goal::Upgrade, &args.named, args.reinstall, common, terminal).await
+        }
+        Some(Command::Master(MasterCommand::Install { profile, install })) => {
+            machines::install_master(profile, install, common, terminal).await
         }
         Some(Command::Master(MasterCommand::Sign(args))) => master::sign(args, common, terminal).await.map(|()| None),
         Some(Command::Master(MasterCommand::Rotate(args))) => {

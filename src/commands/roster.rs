@@ -10,7 +10,8 @@ use crate::durable;
 use crate::error::Result;
 use crate::event::{Event, Events};
 use crate::lifecycle::{Context, recorded_login};
-use crate::machine::{AGENT_FOLDER, yaml};
+use crate::machine::yaml;
+use crate::model::AgentFolder;
 use crate::ssh::{Hop, resolve_route};
 use crate::state::{Login, Record};
 
@@ -56,6 +57,10 @@ async fn target(context: &Context, record: &Record, login: &Login, known_hosts: 
     // The record alone will do, if its profile has gone.
     let outline =
         context.resolve_record(record, None, &Default::default()).and_then(|resolved| resolved.into_outline());
+    // An agent that was there before the profile had a prefix has stayed in the usual folder.
+    let mut folders =
+        Vec::from_iter(outline.iter().map(|plan| plan.agent.folder.clone()).chain([AgentFolder::default()]));
+    folders.dedup();
     let settings = outline.map(|plan| plan.ssh).unwrap_or_else(|error| {
         context.warn_of_record_alone(&error);
         SshSettings::default()
@@ -83,7 +88,7 @@ async fn target(context: &Context, record: &Record, login: &Login, known_hosts: 
         "user": machine.user,
         "sudo": machine.user != "root",
         "priv": first_key,
-        "set_path": format!("{AGENT_FOLDER}/bin:$PATH"),
+        "set_path": String::from_iter(folders.iter().map(|folder| format!("{folder}/bin:"))) + "$PATH",
         // salt-ssh splits its command line as a shell would.
         "ssh_options": Vec::from_iter(options.iter().map(|option| word(option))),
     });

@@ -7,7 +7,7 @@ use reqwest::Url;
 use super::node::{Node, Origin, Value};
 use super::read::FromNode;
 use crate::error::Result;
-use crate::model::{Sha256Digest, Version};
+use crate::model::{AgentFolder, Sha256Digest, Version};
 
 const OFFICIAL_MIRROR: &str = "https://packages.broadcom.com/artifactory/saltproject-generic/onedir";
 
@@ -18,6 +18,8 @@ pub struct AgentSettings {
     /// Any of these may match, so that one profile can serve both architectures.
     pub sha256: Vec<Sha256Digest>,
     pub transfer: Transfer,
+    /// For a machine that has no agent of ours yet.
+    pub folder: AgentFolder,
 }
 
 /// How the agent reaches a machine.
@@ -48,7 +50,14 @@ impl AgentSettings {
             mirror: node.get("agent.mirror")?.unwrap_or_else(|| OFFICIAL_MIRROR.parse().expect("a valid URL")),
             sha256: node.get("agent.sha256")?.unwrap_or_default(),
             transfer: node.get("agent.transfer")?.unwrap_or(Transfer::Push),
+            folder: node.get("agent.prefix")?.unwrap_or_default(),
         })
+    }
+}
+
+impl FromNode for AgentFolder {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        String::from_node(node)?.parse()
     }
 }
 

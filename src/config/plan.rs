@@ -53,6 +53,7 @@ pub const KEYS: &[&str] = &[
     "agent.mirror",
     "agent.sha256",
     "agent.transfer",
+    "agent.prefix",
     "ssh.user",
     "ssh.port",
     "ssh.key",

@@ -3,7 +3,7 @@
 use crate::agent::Encoding;
 use crate::config::Requirement;
 use crate::error::{Code, Error, Result};
-use crate::model::{Arch, PublicPem, Sha256Digest, Version};
+use crate::model::{AgentFolder, Arch, PublicPem, Sha256Digest, Version};
 use crate::ssh::Reply;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -20,16 +20,12 @@ pub enum Init {
 pub struct Installed {
     pub launcher: String,
     pub version: Option<Version>,
-    /// Present if provision pushed it.
+    pub is_onedir: bool,
+    /// provision pushed it, even if damage has left no `sha256` to say which it was.
+    pub is_ours: bool,
     pub sha256: Option<Sha256Digest>,
     /// Those that provision has installed in it.
     pub extensions: Vec<Requirement>,
-}
-
-impl Installed {
-    pub fn is_onedir(&self) -> bool {
-        self.launcher.starts_with(super::AGENT_FOLDER)
-    }
 }
 
 /// The machine's part in any Salt set-up, ours or another's.
@@ -87,6 +83,8 @@ pub struct LocalMaster {
 pub struct Facts {
     pub init: Init,
     pub installed: Option<Installed>,
+    /// Where its agent is, or will go.
+    pub agent_folder: AgentFolder,
     /// A deb or rpm owns the Salt that is there, or the folder where ours would go.
     pub packaged: bool,
     pub identity: Identity,
@@ -123,12 +121,22 @@ impl Facts {
                 ));
             }
         }
-        if let Some(tool) = reply.all("lacks").find(|tool| !["gzip", "zstd", "curl", "xz"].contains(tool)) {
+        if let Some(tool) = reply.all("lacks").find(|tool| !["tar", "gzip", "zstd", "curl", "xz"].contains(tool)) {
             return Err(unsupported(
                 format!("the machine has no `{tool}`"),
-                "install it: coreutils and tar, or BusyBox, have all that is needed",
+                "install it: coreutils, sed and grep, or BusyBox, have all that is needed",
             ));
         }
+        let prefix = reply.get("agent_folder").map(|folder| folder.strip_suffix("/salt").unwrap_or_default().parse());
+        let agent_folder: AgentFolder = prefix
+            .transpose()
+            .map_err(|_| {
+                unsupported(
+                    "/etc/salt/.provision-agent-folder names no folder for an agent",
+                    "mend or remove that file",
+                )
+            })?
+            .unwrap_or_default();
         let key = |name| reply.text(name).filter(|text| !text.trim().is_empty()).map(PublicPem::from);
         let service = |name: &str| {
             let is = |state| reply.has(&format!("{name}_{state}"));
@@ -153,9 +161,12 @@ impl Facts {
             installed: reply.get("launcher").map(|launcher| Installed {
                 launcher: launcher.to_owned(),
                 version: reply.get("version").and_then(|text| text.trim().parse().ok()),
+                is_onedir: launcher == format!("{agent_folder}/salt-minion"),
+                is_ours: reply.has("agent_digest"),
                 sha256: reply.get("agent_digest").and_then(|text| text.parse().ok()),
                 extensions: reply.all("extension").filter_map(|text| text.parse().ok()).collect(),
             }),
+            agent_folder,
             packaged: reply.has("packaged"),
             identity: Identity {
                 public_key: key("public_key"),
@@ -207,7 +218,7 @@ impl Facts {
     }
 
     pub fn check_can_pull(&self) -> Result<()> {
-        ["curl", "xz"].into_iter().find(|tool| !self.has(tool)).map_or(Ok(()), |tool| {
+        ["curl", "xz", "tar"].into_iter().find(|tool| !self.has(tool)).map_or(Ok(()), |tool| {
             Err(unsupported(
                 format!("the machine has no `{tool}`, so it can't pull the agent"),
                 "install that, or add --set agent.transfer=push",
@@ -236,20 +247,31 @@ impl Facts {
     }
 
     pub fn check_room_for_agent(&self, bytes: u64) -> Result<()> {
-        let folder = super::AGENT_FOLDER;
+        const ELSEWHERE: &str = "or give a first agent another place with agent.prefix";
+        let folder = &self.agent_folder;
         for (option, kind, remedy) in
             [("ro", "read-only", "mount it read-write"), ("noexec", "noexec", "mount it with exec")]
         {
             if self.mounted("agent_mount", option) {
-                return Err(unsupported(format!("{folder} is on a {kind} file system"), remedy));
+                return Err(unsupported(
+                    format!("{folder} is on a {kind} file system"),
+                    &format!("{remedy}, {ELSEWHERE}"),
+                ));
             }
+        }
+        if self.probed.has("agent_folder_taken") {
+            return Err(unsupported(format!("{folder} exists, and is no agent"), "choose another agent.prefix"));
+        } else if let Some(open) = self.probed.get("agent_folder_open") {
+            let why =
+                format!("others than root can write to {open:.200}, and so could replace the agent that root runs");
+            return Err(unsupported(why, "choose another agent.prefix"));
         }
         // Python adds bytecode at first start.
         let needed_mib = (bytes >> 20) + 32;
         match self.probed.get("agent_free_kib").and_then(|free| free.parse::<u64>().ok()) {
             Some(free_kib) if free_kib >> 10 < needed_mib => Err(unsupported(
                 format!("the agent needs {needed_mib} MiB at {folder}, and {} MiB are free", free_kib >> 10),
-                "free some disk space there",
+                &format!("free some disk space there, {ELSEWHERE}"),
             )),
             _ => Ok(()),
         }

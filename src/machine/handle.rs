@@ -9,7 +9,7 @@ use tokio::io::AsyncRead;
 use super::channel::{Channel, Input};
 use crate::error::{Code, Error, Result};
 use crate::fault;
-use crate::model::MinionId;
+use crate::model::{AgentFolder, MinionId};
 use crate::ssh::{Call, Reply};
 
 #[derive(Clone)]
@@ -17,16 +17,19 @@ pub struct Machine {
     pub(super) channel: Arc<dyn Channel>,
     /// The proxy minion that is meant, in place of the machine's own.
     pub(super) proxy: Option<MinionId>,
+    /// Where a first agent is to go.
+    agent_folder: AgentFolder,
     pub(super) has_nonce: Arc<AtomicBool>,
 }
 
 impl Machine {
-    pub fn new(channel: Arc<dyn Channel>, proxy: Option<&MinionId>) -> Self {
-        Self { channel, proxy: proxy.cloned(), has_nonce: Arc::default() }
+    pub fn new(channel: Arc<dyn Channel>, proxy: Option<&MinionId>, agent_folder: &AgentFolder) -> Self {
+        Self { channel, proxy: proxy.cloned(), agent_folder: agent_folder.clone(), has_nonce: Arc::default() }
     }
 
     fn addressed(&self, call: Call) -> Call {
-        self.proxy.as_ref().map_or_else(Call::default, |id| Call::new("use_proxy", &[id.as_str()])).and(call)
+        let proxy = self.proxy.as_ref().map_or_else(Call::default, |id| Call::new("use_proxy", &[id.as_str()]));
+        proxy.then("locate_agent", &[self.agent_folder.as_str()]).and(call)
     }
 
     pub(super) async fn call(&self, doing: &str, call: Call) -> Result<Reply> {

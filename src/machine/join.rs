@@ -5,6 +5,7 @@ use super::library::LIBRARY;
 use super::orders::{self, Files, Settlement};
 use crate::agent::{Agent, Payload};
 use crate::config::Requirement;
+use crate::model::AgentFolder;
 use crate::ssh::{Call, quote};
 
 pub const SECOND_TRIAL: &str = "second_trial";
@@ -22,6 +23,11 @@ fn then_ask(call: Call, step: &str) -> String {
 /// Has the machine settle a run that died on it, and begin again.
 pub fn settle_first(run: &str, how: Settlement) -> String {
     format!("{}introduce \"${{1-}}\"\n", how.of(run).text())
+}
+
+/// Has the machine look again, now that it knows where a first agent is to go.
+pub fn want_agent_in(folder: &AgentFolder) -> String {
+    format!("{}introduce \"${{1-}}\"\n", Call::new("want_agent_in", &[folder.as_str()]).text())
 }
 
 /// All that can fail before the token is spent.
@@ -63,6 +69,11 @@ pub fn start() -> String {
 pub fn await_proof(was_running: bool) -> String {
     let call = Call::new("diagnose", &[]);
     leave_nonce(if was_running { call } else { call.then("say", &["stopped"]) })
+}
+
+/// Goes before other orders.
+pub fn withdraw(jobs: &[String]) -> String {
+    orders::withdraw(jobs).text().to_owned()
 }
 
 /// For a machine that has joined before.

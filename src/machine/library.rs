@@ -1,10 +1,8 @@
-//! The scripts that every machine is sent, and where they put the agent.
+//! The scripts that every machine is sent.
 
 use std::sync::LazyLock;
 
 use crate::ssh::quote;
-
-pub const AGENT_FOLDER: &str = "/opt/saltstack/salt";
 
 macro_rules! scripts {
     ($($name:literal),*) => { concat!($(include_str!(concat!("../../bootstrap/", $name)),)*) };
@@ -13,13 +11,17 @@ macro_rules! scripts {
 pub(super) static LIBRARY: LazyLock<String> = LazyLock::new(|| {
     let shell = scripts![
         "common.sh",
+        "disk.sh",
+        "guards.sh",
         "python.sh",
         "transaction.sh",
         "service.sh",
         "probe.sh",
+        "unpack.sh",
         "agent.sh",
         "extensions.sh",
         "minion.sh",
+        "removal.sh",
         "master.sh",
         "host-key.sh",
         "actions.sh"

@@ -2,10 +2,11 @@
 
 use super::facts::Facts;
 use super::handle::Machine;
-use super::orders::{Diagnosis, service_text};
-use super::{AGENT_FOLDER, minion_config, yaml};
+use super::orders::{Diagnosis, judge_configuration, service_text};
+use super::{minion_config, yaml};
 use crate::config::Plan;
 use crate::error::Result;
+use crate::event::Events;
 use crate::ssh::Call;
 
 const MASTER: &str = "salt-master";
@@ -17,18 +18,22 @@ pub fn master_config(plan: &Plan) -> String {
 }
 
 impl Machine {
-    pub async fn configure_master(&self, config: &str, facts: &Facts) -> Result<()> {
+    pub async fn configure_master(&self, config: &str, facts: &Facts, events: &Events) -> Result<()> {
         let mut call =
             (Call::new("suspend_service", &[MASTER]).then("install_agent", &[]).then("put_master_config", &[config]))
-                .then("link_commands", &[MASTER, "salt", "salt-key", "salt-run", "salt-call", "salt-cp", "salt-ssh"]);
+                .then(
+                    "link_commands",
+                    &[MASTER, "salt", "salt-key", "salt-run", "salt-call", "salt-cp", "salt-ssh", "salt-pip"],
+                );
         if !facts.master.service.defined {
-            call = call.then("define_service", &[MASTER, &service_text(facts.init, MASTER, AGENT_FOLDER)]);
+            call =
+                call.then("define_service", &[MASTER, &service_text(facts.init, MASTER, facts.agent_folder.as_str())]);
         }
-        self.call("write the master's files", call).await.map(drop)
+        self.call("write the master's files", call).await.and_then(|reply| judge_configuration(&reply, events))
     }
 
     pub async fn start_master(&self) -> Result<()> {
-        self.call("start the master", Call::new("launch_service", &[MASTER])).await.map(drop)
+        self.call("start the master", Call::new("launch_service", &[MASTER]).then("secure_run", &[])).await.map(drop)
     }
 
     pub async fn diagnose_master(&self) -> Result<Diagnosis> {

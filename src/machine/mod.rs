@@ -2,6 +2,7 @@
 
 mod actions;
 mod channel;
+mod damage;
 mod extensions;
 mod facts;
 mod handle;
@@ -18,10 +19,10 @@ pub use actions::FileCopy;
 #[cfg(test)]
 pub use channel::Input;
 pub use channel::{Channel, SshChannel};
+pub use damage::Damage;
 pub use extensions::wheels_in;
 pub use facts::{Abandoned, Facts, Identity, Init, Service};
 pub use handle::Machine;
-pub use library::AGENT_FOLDER;
 pub use master::master_config;
 pub use minion_config::{MasterLink, MinionConfig};
 pub use orders::{Diagnosis, Files, NewKey, Settlement, judge_configuration, judge_trial, nonce_path};

@@ -23,6 +23,8 @@ pub struct Files<'a> {
     pub id: &'a MinionId,
     pub take_over: bool,
     pub new_agent: bool,
+    /// Whatever was changed in the old agent is kept aside.
+    pub keep_edits: bool,
     pub key: Option<&'a NewKey>,
     pub config: Option<&'a MinionConfig>,
 }
@@ -58,12 +60,28 @@ impl Settlement {
 pub struct Diagnosis {
     pub running: bool,
     pub log: Vec<String>,
+    /// SELinux or fapolicyd, if one has denied it something, and what to do about that.
+    pub guard: Option<(String, String)>,
+}
+
+impl Diagnosis {
+    pub fn explain(self, error: Error) -> Error {
+        match self.guard {
+            Some((guard, advice)) => {
+                Error::new(error.code, format!("{}: {guard:.20} stopped it", error.message)).hint(advice)
+            }
+            None => error,
+        }
+        .log(self.log)
+    }
 }
 
 impl From<&Reply> for Diagnosis {
     fn from(reply: &Reply) -> Self {
-        let log = reply.all("log").take(12).map(|line| line.chars().take(400).collect()).collect();
-        Self { running: reply.has("running"), log }
+        let log = reply.all("log").take(15).map(|line| line.chars().take(400).collect()).collect();
+        let guard =
+            reply.get("guard").zip(reply.get("advice")).map(|(guard, advice)| (guard.into(), format!("{advice:.400}")));
+        Self { running: reply.has("running"), log, guard }
     }
 }
 
@@ -118,9 +136,15 @@ pub(super) fn configure(files: &Files<'_>, facts: &Facts, proxy: Option<&MinionI
     if files.take_over {
         call = call.then("take_over", &[]);
     }
+    if files.keep_edits {
+        call = call.then("keep_edits", &[]);
+    }
     call = call.then("expect_minion_files", &[]).then("install_agent", &[]);
     if !facts.packaged {
-        call = call.then("link_commands", &[MINION, "salt-call"]);
+        call = call.then("link_commands", &[MINION, "salt-call", "salt-pip"]);
+    }
+    if !facts.packaged && (files.new_agent || !facts.service.defined) {
+        call = call.then("rotate_minion_log", &[]);
     }
     call = match files.key {
         Some(NewKey::Minted(key)) => call.then("put_key", &[key.private.expose_secret(), key.public.as_str()]),
@@ -139,8 +163,10 @@ pub(super) fn configure(files: &Files<'_>, facts: &Facts, proxy: Option<&MinionI
         let installed = facts.installed.as_ref().filter(|_| !files.new_agent);
         let folder = installed.and_then(|salt| salt.launcher.rsplit_once('/')).map(|(folder, _)| folder);
         let folder = ["/usr/bin", "/usr/local/bin"].into_iter().find(|known| Some(*known) == folder);
-        call = call
-            .then("define_service", &[&name, &service_text(facts.init, &name, folder.unwrap_or(super::AGENT_FOLDER))]);
+        call = call.then(
+            "define_service",
+            &[&name, &service_text(facts.init, &name, folder.unwrap_or(facts.agent_folder.as_str()))],
+        );
     }
     call.then("check_config", &[])
 }
@@ -148,6 +174,16 @@ pub(super) fn configure(files: &Files<'_>, facts: &Facts, proxy: Option<&MinionI
 pub fn judge_configuration(reply: &Reply, events: &Events) -> Result<()> {
     for command in reply.all("kept_command").take(20) {
         events.warn(format!("{command:.100} is not provision's, so it stays, and may run another Salt"));
+    }
+    if reply.has("unlinked") {
+        events.note("/usr is read-only there, so Salt's commands are only in the agent's folder");
+    }
+    if let Some(user) = reply.get("no_user") {
+        return Err(Error::new(
+            Code::Machine,
+            format!("the minion is to run as {user:.100}, and the machine has no such user"),
+        )
+        .hint("create that user, or correct minion.user"));
     }
     for option in reply.all("shadowed").take(20) {
         events.warn(format!("another file in /etc/salt overrides minion.{option:.100}"));
@@ -160,8 +196,13 @@ pub fn judge_configuration(reply: &Reply, events: &Events) -> Result<()> {
         .hint("remove that, or use --takeover to back up all of its config and start afresh"))
 }
 
+/// The disk is flushed while the minion starts.
 pub(super) fn start(proxy: Option<&MinionId>) -> Call {
-    Call::new("mark_log", &[]).then("launch_service", &[&service(proxy)])
+    Call::new("mark_log", &[]).then("launch_service", &[&service(proxy)]).then("secure_run", &[])
+}
+
+pub(super) fn withdraw(jobs: &[String]) -> Call {
+    Call::new("withdraw_jobs", &Vec::from_iter(jobs.iter().map(String::as_str)))
 }
 
 /// The call that leaves a new secret on the machine, and that secret.
@@ -181,7 +222,7 @@ pub fn nonce_path(reply: &Reply) -> Result<&str> {
     reply.get("path").filter(is_ours).ok_or_else(|| Error::new(Code::Machine, "could not leave a nonce"))
 }
 
-/// `folder` is one of the few that the probe looks in, so it needs no quoting.
+/// `folder` is the agent's or one that the probe looks in, so it needs no quoting.
 pub(super) fn service_text(init: Init, name: &str, folder: &str) -> String {
     let template = match init {
         Init::Systemd => include_str!("../../bootstrap/services/systemd.service"),

@@ -73,6 +73,9 @@ impl Machine {
         if let Some(backup) = reply.get("backup") {
             events.note(format!("its old keys and config are kept on it, in {backup}"));
         }
+        if let Some(folder) = reply.get("edits") {
+            events.warn(format!("the files that were changed in its agent are kept in {folder:.300}"));
+        }
         reply
             .all("restarted")
             .for_each(|service| events.note(format!("{service} runs from the same agent, and was restarted")));
@@ -103,6 +106,14 @@ impl Machine {
         self.call("read the minion's log", Call::new("diagnose", &[])).await.map(|reply| Diagnosis::from(&reply))
     }
 
+    /// Takes those of `jobs` that have not begun off the minion's queue.
+    pub async fn withdraw(&self, jobs: &[String]) -> Result<()> {
+        if !jobs.is_empty() {
+            self.call("withdraw the spare jobs", orders::withdraw(jobs)).await?;
+        }
+        Ok(())
+    }
+
     pub async fn leave_nonce(&self) -> Result<Nonce> {
         self.has_nonce.store(true, Ordering::Relaxed);
         let (call, value) = orders::leave_nonce();
@@ -128,7 +139,7 @@ impl Machine {
     }
 
     pub async fn install_agent(&self) -> Result<()> {
-        self.call("put the agent in place", Call::new("install_agent", &[])).await.map(drop)
+        self.call("put the agent in place", Call::new("install_agent", &[]).then("secure_run", &[])).await.map(drop)
     }
 
     pub async fn remove_minion(&self, run: &str, purge: bool, events: &Events) -> Result<()> {
@@ -141,7 +152,10 @@ impl Machine {
     }
 
     async fn remove(&self, doing: &str, run: &str, call: Call, events: &Events) -> Result<()> {
-        let reply = self.call(doing, Call::new("begin_removal", &[run]).and(call)).await?;
+        let reply = self.call(doing, Call::new("begin_removal", &[run]).and(call).then("end_removal", &[])).await?;
+        for link in reply.all("stuck_link").take(20) {
+            events.note(format!("the link {link:.100} stays, since its folder is read-only"));
+        }
         if let Some(why) = reply.get("kept") {
             events.note(format!("Salt stays on the machine, since {why}"));
         }

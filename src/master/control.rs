@@ -13,6 +13,7 @@ use crate::ssh::{Credentials, Reply, quote};
 
 const LIBRARY: &str = concat!(
     include_str!("../../bootstrap/common.sh"),
+    include_str!("../../bootstrap/disk.sh"),
     include_str!("../../bootstrap/service.sh"),
     include_str!("../../bootstrap/probe.sh"),
     include_str!("../../bootstrap/master-control.sh")
@@ -55,7 +56,7 @@ impl Control<'_> {
 
     async fn call(&self, doing: &str, function: &str, argument: &str) -> Result<()> {
         let script = format!(
-            "{LIBRARY}\nMASTER_CONFIG={}\nRESTART={}\n(set -e; {function} {}) </dev/null 2>&1\nsay end $?",
+            "{LIBRARY}\nMASTER_CONFIG={}\nRESTART={}\n(set -e; locate_agent \"$AGENT\"; {function} {}) </dev/null 2>&1\nsay end $?",
             quote(&self.location.config_dir.to_string_lossy()),
             quote(self.restart.as_deref().unwrap_or_default()),
             quote(argument)

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::facts::Facts;
 use super::holdings::Holdings;
 use super::link::Link;
+use super::pace::Pace;
 use super::question::{Question, Watch, publish};
 use crate::error::{Code, Error, Result};
 use crate::model::{Keys, MinionId};
@@ -104,11 +105,10 @@ impl Master {
     pub async fn ask(&self, minion: &MinionId, job: &[&str], limit: Duration) -> Result<Option<Value>> {
         // The bus loads off the minion's clock. A master that fails here fails again at the job.
         join_all(self.links.iter().map(Link::listen)).await;
-        self.question(self.watch(minion), job, Duration::ZERO).next_answer(Instant::now() + limit).await
+        self.question(self.watch(minion), job, Pace::at_once(limit)).next_answer(Instant::now() + limit).await
     }
 
-    /// It is first sent after `delay`, or as soon as the minion starts.
-    pub fn question<'a>(&'a self, watch: Watch, job: &[&'a str], delay: Duration) -> Question<'a> {
-        Question::new(&self.links, watch, job, delay)
+    pub fn question<'a>(&'a self, watch: Watch, job: &[&'a str], pace: Pace) -> Question<'a> {
+        Question::new(&self.links, watch, job, pace)
     }
 }

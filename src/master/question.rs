@@ -1,7 +1,5 @@
 //! A job for one minion that is sent again and again, since one that is published too early is lost.
 
-use std::time::Duration;
-
 use futures_util::future::join_all;
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -9,6 +7,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::client::{self, News};
 use super::link::Link;
+use super::pace::Pace;
 use crate::error::Result;
 use crate::model::MinionId;
 
@@ -24,29 +23,34 @@ pub struct Question<'a> {
     /// The function, then its arguments.
     job: Vec<&'a str>,
     sent: Vec<String>,
-    due: Instant,
-    interval: Duration,
+    /// The ids of those that were sent, and have not come back.
+    pub unanswered: Vec<String>,
+    began: Instant,
+    pace: Pace,
 }
 
 impl<'a> Question<'a> {
-    pub(super) fn new(links: &'a [Link], watch: Watch, job: &[&'a str], delay: Duration) -> Self {
-        let (due, interval) = (Instant::now() + delay, Duration::from_secs(1));
-        Self { links, watch, job: job.to_vec(), sent: Vec::new(), due, interval }
+    pub(super) fn new(links: &'a [Link], watch: Watch, job: &[&'a str], pace: Pace) -> Self {
+        Self { links, watch, job: job.to_vec(), sent: Vec::new(), unanswered: Vec::new(), began: Instant::now(), pace }
     }
 
     /// `None` if there is none by `until`.
     pub async fn next_answer(&mut self, until: Instant) -> Result<Option<Value>> {
         loop {
-            match timeout_at(until.min(self.due), self.watch.news.recv()).await {
+            match timeout_at(until.min(self.began + self.pace.due), self.watch.news.recv()).await {
                 Ok(None) => return Err(client::ended()),
-                Ok(Some(News::Started)) => (self.due, self.interval) = (Instant::now(), Duration::from_secs(1)),
-                Ok(Some(News::Returned { job, value })) if self.sent.contains(&job) => return Ok(Some(value)),
+                Ok(Some(News::Started)) => self.pace.has_started(self.began.elapsed()),
+                Ok(Some(News::Returned { job, value })) if self.sent.contains(&job) => {
+                    self.unanswered.retain(|other| *other != job);
+                    return Ok(Some(value));
+                }
                 Ok(Some(News::Returned { .. })) => {}
                 Err(_) if Instant::now() >= until => return Ok(None),
                 Err(_) => {
-                    self.sent.extend(publish(self.links, self.watch.minion.as_str(), &self.job).await?);
-                    self.due = Instant::now() + self.interval;
-                    self.interval = (self.interval * 2).min(Duration::from_secs(5));
+                    let jobs = publish(self.links, self.watch.minion.as_str(), &self.job).await?;
+                    self.unanswered.extend(jobs.clone());
+                    self.sent.extend(jobs);
+                    self.pace.has_sent(self.began.elapsed());
                 }
             }
         }

@@ -19,6 +19,7 @@ macro_rules! serde_as_text {
 
 pub(crate) use serde_as_text;
 
+mod agent_folder;
 mod destination;
 mod id;
 mod instance;
@@ -30,6 +31,7 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
+pub use agent_folder::AgentFolder;
 pub use destination::{Destination, HostKeyPin};
 pub use id::MinionId;
 pub use instance::{Attempt, Instance, random_token};

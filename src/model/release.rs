@@ -74,7 +74,7 @@ impl FromStr for Arch {
 pub struct Sha256Digest([u8; 32]);
 
 impl Sha256Digest {
-    pub fn of(text: &str) -> Self {
+    pub fn of(text: impl AsRef<[u8]>) -> Self {
         <sha2::Sha256 as sha2::Digest>::new_with_prefix(text).into()
     }
 }

@@ -222,6 +222,7 @@ impl Admin {
             match (word, word.split_once('=')) {
                 ("--replace", _) => options.replace = true,
                 ("--takeover", _) => options.takeover = true,
+                ("--reinstall", _) => options.reinstall = true,
                 ("--dry-run", _) => options.dry_run = true,
                 ("--purge", _) => options.purge = true,
                 ("--keep-machine" | "sync", _) => options.keep_machine = true,

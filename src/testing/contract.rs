@@ -47,7 +47,7 @@ async fn log_in(cx: &Context, plan: &Plan) -> Machine {
     let (destination, settings) = (plan.host.clone().unwrap(), plan.ssh.clone());
     let target =
         Target { destination, settings, known: Default::default(), moved: false, wait: Duration::ZERO, fresh: false };
-    Machine::new(cx.network.log_in(&target, &cx.events).await.unwrap().channel, None)
+    Machine::new(cx.network.log_in(&target, &cx.events).await.unwrap().channel, None, &plan.agent.folder)
 }
 
 /// A real shell takes a moment to notice that its connection has gone.
@@ -75,7 +75,7 @@ async fn install(cx: &Context, plan: &Plan, machine: &Machine, name: &str) -> Pu
     assert_eq!(machine.preflight(&closed, &cx.events).await.unwrap_err().code, Code::MasterUnreachable);
     assert_eq!(machine.preflight(&config.masters, &cx.events).await.unwrap(), Some(master.facts.version.clone()));
     let (new_agent, key) = (facts.installed.is_none(), Some(&NewKey::OnMachine { bits: 2048 }));
-    let files = Files { id: &plan.id, take_over: false, new_agent, key, config: Some(&config) };
+    let files = Files { id: &plan.id, take_over: false, new_agent, keep_edits: false, key, config: Some(&config) };
     let key = machine.configure(&files, &facts, &cx.events).await.unwrap().unwrap();
     assert!(
         master.first().swap_keys(&plan.id, &Keys::only(&key), &[facts.identity.public_key.as_ref()]).await.unwrap()
@@ -115,6 +115,9 @@ async fn transaction(cx: &Context) {
         (&enrolled.identity.public_key, &enrolled.identity.drop_in),
         (&Some(key.clone()), &Some(config.drop_in))
     );
+
+    let manifest = cx.agents.manifest(&cx.agents.list(&cx.events).unwrap().pop().unwrap(), &cx.events).await.unwrap();
+    assert!(second.find_damage(&manifest).await.unwrap().is_none());
 
     assert_ne!(install(cx, plan, &second, "rekey").await, key);
     assert!(second.settle("rekey", Settlement::Halt).await.unwrap());

@@ -554,3 +554,24 @@ fn a_takeover_changes_the_masters_address_only_to_drop_a_master() {
     admin.run("-p saltify web-1 host=metal +a +b").succeeds();
     admin.run(&format!("-p saltify web-1 +b --takeover {both}")).fails(Code::Settings).says("still lists 2");
 }
+
+#[test]
+fn a_damaged_agent_is_sent_again_in_the_version_that_it_had() {
+    for mend in ["-p saltify web-1", "upgrade web-1 agent.version=3006"] {
+        let admin = after(&["-p saltify web-1 host=metal agent.version=3006.29"]);
+        admin.world.get().hosts.get_mut("metal").unwrap().disk.is_agent_damaged = true;
+        admin.run(&format!("{mend} --dry-run")).succeeds().says("Salt 3006.29 again, since bin/python3 is damaged");
+        assert!(!admin.answers("web-1"));
+        admin.run(mend).succeeds();
+        assert!(admin.answers("web-1"));
+        assert_eq!(admin.run(mend).succeeds().reports[0].outcome, Outcome::Unchanged);
+        admin.run(&format!("{mend} --reinstall")).succeeds().says("install Salt 3006.29 again");
+    }
+}
+
+#[test]
+fn a_minion_that_was_only_stopped_is_sent_no_agent() {
+    let admin = enrolled();
+    admin.world.get().hosts.get_mut("metal").unwrap().disk.is_running = false;
+    assert_eq!(admin.run("-p saltify web-1").succeeds().reports[0].changes, ["start the minion"]);
+}

@@ -89,6 +89,10 @@ pub struct Cli {
     #[arg(long, conflicts_with = "destroy")]
     pub takeover: bool,
 
+    /// Send the agent again, even if the machine has it
+    #[arg(long, conflicts_with_all = ["destroy", "no_deploy"])]
+    pub reinstall: bool,
+
     #[command(flatten)]
     pub run: RunArgs,
 
@@ -137,7 +141,7 @@ pub enum Command {
     /// Give minions a new key, and revoke the old one
     Rekey(Named),
     /// Swap the agent, and go back if the new one does not answer
-    Upgrade(Named),
+    Upgrade(InstallArgs),
     /// Install a master, or change how minions verify it
     #[command(subcommand)]
     Master(MasterCommand),
@@ -193,6 +197,15 @@ pub struct Named {
 }
 
 #[derive(Debug, Args)]
+pub struct InstallArgs {
+    /// Send the agent again, even if the machine has it
+    #[arg(long)]
+    pub reinstall: bool,
+    #[command(flatten)]
+    pub named: Named,
+}
+
+#[derive(Debug, Args)]
 pub struct SyncArgs {
     /// The profile, whose provider lists the group; it needs an id_pattern
     #[arg(short, long)]
@@ -230,7 +243,7 @@ pub enum MasterCommand {
         #[arg(short, long, default_value = "saltify")]
         profile: String,
         #[command(flatten)]
-        named: Named,
+        install: InstallArgs,
     },
     /// Turn signing on, at the master and on every minion together
     Sign(ChangeArgs),

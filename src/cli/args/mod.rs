@@ -7,7 +7,7 @@ mod tokens;
 
 pub use self::inspection::{AuditArgs, PillarArgs};
 pub use self::main::{
-    AgentCommand, ChangeArgs, Cli, Command, CommonArgs, ConfigCommand, MachineArgs, MasterCommand, Named, RunArgs,
-    Selection, SyncArgs,
+    AgentCommand, ChangeArgs, Cli, Command, CommonArgs, ConfigCommand, InstallArgs, MachineArgs, MasterCommand, Named,
+    RunArgs, Selection, SyncArgs,
 };
 pub use self::tokens::{CreateArgs, ServeArgs, TokenCommand, url_of};

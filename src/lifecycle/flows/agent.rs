@@ -32,9 +32,10 @@ async fn wanted(tx: &Tx<'_>, facts: &Facts) -> Result<Option<NewAgent>> {
     } else if facts.packaged || facts.service.defined || facts.master.service.defined {
         tx.events.note("its Salt is in use or comes from a package, so it stays as it is");
         return Ok(None);
-    } else if by_default && facts.installed.as_ref().is_some_and(|salt| salt.is_onedir()) {
-        return Ok(None);
+    } else if by_default && facts.installed.as_ref().is_some_and(|salt| salt.is_onedir) {
+        return agent::or_again(tx, facts, None);
     }
     // salt-ssh needs no master.
-    agent::missing(tx, facts, tx.cx.master_if_any().await.map(|master| &master.facts.version)).await
+    let default = tx.cx.master_if_any().await.map(|master| &master.facts.version);
+    agent::or_again(tx, facts, agent::missing(tx, facts, default).await?)
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use crate::config::Plan;
 use crate::error::{Code, Error, Result};
@@ -20,14 +21,16 @@ use crate::lifecycle::policy::{Goal, masters};
 use crate::lifecycle::settle;
 use crate::lifecycle::tx::Tx;
 use crate::machine::{self, Diagnosis, Facts, Files, MinionConfig, NewKey, join};
-use crate::master::{Holdings, PillarChange};
-use crate::model::{MinionId, Outcome, PublicPem, Sha256Digest, seconds_since_1970};
+use crate::master::{Holdings, Pace, PillarChange};
+use crate::model::{AgentFolder, MinionId, Outcome, PublicPem, Sha256Digest, seconds_since_1970};
 use crate::ssh::Reply;
 use crate::state::{Journal, Record, Step};
 
 /// For the machine to stop an old minion and write its files, before `answer_timeout` counts.
 const TIME_TO_CONFIGURE: u64 = 30;
-const ONE_ROUND: Duration = Duration::from_secs(5);
+/// How long one request waits for the proof. The machine's curl waits 90 s.
+const SHORTEST_ROUND: Duration = Duration::from_secs(5);
+const LONGEST_ROUND: Duration = Duration::from_secs(50);
 
 /// The right to join, such as a token that has been verified.
 #[async_trait]
@@ -100,6 +103,8 @@ pub async fn advance(
     tx.report.host = from.map(|address| address.to_string());
     if !tx.try_open(Intent::Resume).await? {
         return Ok(None);
+    } else if request == Request::Offer && plan.agent.folder != AgentFolder::default() && !said.has("told_folder") {
+        return Ok(Some(Progress { orders: join::want_agent_in(&plan.agent.folder), decision: None, key }));
     } else if let Some(found) = facts.abandoned.as_ref().filter(|_| request == Request::Offer) {
         let orders = join::settle_first(&found.run, tx.run().judge_abandoned(found, &facts).await?);
         return Ok(Some(Progress { orders, decision: None, key }));
@@ -248,7 +253,7 @@ impl Join<'_> {
 
         let (new_agent, key) = (self.said.has("new_agent"), Some(&NewKey::Waiting));
         Ok(join::configure(
-            &Files { id: &plan.id, take_over: false, new_agent, key, config: Some(&config) },
+            &Files { id: &plan.id, take_over: false, new_agent, keep_edits: false, key, config: Some(&config) },
             &self.facts,
         ))
     }
@@ -273,33 +278,44 @@ impl Join<'_> {
         Ok(join::start())
     }
 
-    async fn reads_nonce(&self, limit: Duration) -> Result<bool> {
+    /// Whether the minion did, and the orders that take the other jobs back.
+    async fn reads_nonce(&self, pace: Pace, limit: Duration) -> Result<(bool, String)> {
         let (master, path) = (self.tx.cx.master().await?, machine::nonce_path(self.said)?);
-        let answer = master.ask(&self.tx.plan.id, &["file.read", path], limit).await?;
-        Ok(answer.is_some() && answer == self.said.get("nonce").map(Value::from))
+        let mut question = master.question(master.watch_start(&self.tx.plan.id).await?, &["file.read", path], pace);
+        let answer = question.next_answer(Instant::now() + limit).await?;
+        Ok((
+            answer.is_some() && answer == self.said.get("nonce").map(Value::from),
+            join::withdraw(&question.unanswered),
+        ))
     }
 
     async fn prove(&mut self) -> Result<(String, Option<&'static str>)> {
-        let (plan, journal) = (self.tx.plan, &self.tx.run().journal);
-        let (is_proved, is_late) = (journal.proved, !journal.is_joining(seconds_since_1970()));
-        if is_proved || self.reads_nonce(ONE_ROUND).await? {
-            prove::prove_pillar(&self.tx).await?;
+        let (plan, journal, now) = (self.tx.plan, &self.tx.run().journal, seconds_since_1970());
+        let (is_proved, is_late) = (journal.proved, !journal.is_joining(now));
+        let left = Duration::from_secs(journal.deadline.unwrap_or_default().saturating_sub(now));
+        let waited = (plan.answer_timeout + Duration::from_secs(TIME_TO_CONFIGURE)).saturating_sub(left);
+        let round = (waited / 2).min(left).clamp(SHORTEST_ROUND, LONGEST_ROUND);
+        let (has_answered, withdrawal) =
+            if is_proved { (true, String::new()) } else { self.reads_nonce(Pace::resumed(waited), round).await? };
+        if has_answered {
+            prove::prove_pillar(&self.tx, None, waited).await?;
             let outcome = self.tx.has_proved(Outcome::Enrolled);
             self.tx.end(Ok(outcome)).await?;
-            return Ok((join::finish(&format!("{}: enrolled", plan.id)), Some("enrolled")));
+            return Ok((withdrawal + &join::finish(&format!("{}: enrolled", plan.id)), Some("enrolled")));
         }
         let diagnosis = Diagnosis::from(self.said);
         let running = diagnosis.running;
         match verdict(diagnosis, !self.said.has("stopped"), is_late.then_some(plan.answer_timeout)) {
             Some(error) => Err(error.hint("mend that, and ask for a new token")),
-            None => Ok((join::await_proof(running), None)),
+            None => Ok((withdrawal + &join::await_proof(running), None)),
         }
     }
 
     async fn prove_again(&self) -> Result<String> {
-        if self.reads_nonce(prove::RUNNING_MINION_TIMEOUT).await? {
+        let limit = prove::RUNNING_MINION_TIMEOUT;
+        if let (true, withdrawal) = self.reads_nonce(Pace::at_once(limit), limit).await? {
             let outcome = if self.said.has("minted") { Outcome::Enrolled } else { Outcome::Unchanged };
-            return Ok(join::finish(&format!("{}: {outcome}", self.tx.plan.id)));
+            return Ok(withdrawal + &join::finish(&format!("{}: {outcome}", self.tx.plan.id)));
         }
         Err(Error::new(
             Code::NoAnswer,

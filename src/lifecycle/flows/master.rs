@@ -19,6 +19,7 @@ pub async fn install(tx: &mut Tx<'_>) -> Flow<Outcome> {
     tx.record_mut().runs_master = true;
     let (machine, facts) = &look(tx).await?;
     let agent = if is_open_for_master(tx.plan, facts)? { agent::missing(tx, facts, None).await? } else { None };
+    let agent = agent::or_again(tx, facts, agent)?;
     let config = master_config(tx.plan);
     let changes = master_changes(tx.plan, facts, agent.as_ref(), &config)?;
     if changes.is_empty() {
@@ -30,7 +31,7 @@ pub async fn install(tx: &mut Tx<'_>) -> Flow<Outcome> {
     let is_first = facts.master.drop_in.is_none();
     deliver_and_try(tx, machine, facts, agent.as_ref(), is_first).await?;
     tx.enter(Stage::Configure).await?;
-    machine.configure_master(&config, facts).await?;
+    machine.configure_master(&config, facts, &tx.events).await?;
     tx.enter(Stage::Start).await?;
     tx.will([Step::Start])?;
     machine.start_master().await?;
@@ -56,9 +57,8 @@ async fn prove(tx: &mut Tx<'_>, machine: &Machine) -> Result<()> {
         };
         let diagnosis = machine.diagnose_master().await?;
         if !diagnosis.running || Instant::now() >= deadline {
-            return Err(Error::new(Code::NoAnswer, format!("the master did not come up: {error}"))
-                .hint("see its log, and check master_config")
-                .log(diagnosis.log));
+            let error = Error::new(Code::NoAnswer, format!("the master did not come up: {error}"));
+            return Err(diagnosis.explain(error.hint("see its log, and check master_config")));
         }
     };
     if facts.signing_key.is_none() {

@@ -10,8 +10,9 @@ use crate::config::{AgentChoice, Transfer};
 use crate::error::Result;
 use crate::lifecycle::policy::Goal;
 use crate::lifecycle::policy::agent::{self as policy, NewAgent, Shelf};
+use crate::lifecycle::policy::standing::Standing;
 use crate::lifecycle::tx::Tx;
-use crate::machine::{Facts, Machine};
+use crate::machine::{Damage, Facts, Machine};
 use crate::model::Version;
 use crate::state::Step;
 
@@ -37,6 +38,39 @@ pub async fn missing(tx: &Tx<'_>, facts: &Facts, default: Option<&Version>) -> R
         _ => Shelf::Cache(agents.list(&tx.events)?),
     };
     policy::missing(settings, facts, default, shelf)
+}
+
+/// The agent that a minion is to get, if any, and the damage for which it gets that.
+pub async fn or_repair(
+    tx: &Tx<'_>,
+    machine: &Machine,
+    facts: &Facts,
+    goal: Goal,
+    standing: &Standing,
+) -> Result<(Option<NewAgent>, Option<Damage>)> {
+    let agent = or_again(tx, facts, for_minion(tx, facts, goal, standing.own_key.is_some()).await?)?;
+    if agent.is_some() {
+        return policy::check_minion_can_swap(tx.plan, facts).map(|()| (agent, None));
+    } else if !policy::is_suspect(goal, facts, standing) {
+        return Ok((None, None));
+    }
+    let mut manifest = Vec::new();
+    if let Some(source) = policy::source_of(facts, tx.cx.agents.list(&tx.events)?) {
+        let unchecked = |error| tx.events.warn(format!("its agent's files are not checked: {error}"));
+        manifest = tx.cx.agents.manifest(&source, &tx.events).await.map_err(unchecked).unwrap_or_default();
+    }
+    let damage = machine.find_damage(&manifest).await?;
+    Ok((damage.as_ref().map(|_| same_again(tx, facts)).transpose()?, damage))
+}
+
+/// With `--reinstall`, a machine that needs no other agent gets its own again.
+pub fn or_again(tx: &Tx<'_>, facts: &Facts, agent: Option<NewAgent>) -> Result<Option<NewAgent>> {
+    if agent.is_none() && tx.cx.options.reinstall { same_again(tx, facts).map(Some) } else { Ok(agent) }
+}
+
+fn same_again(tx: &Tx<'_>, facts: &Facts) -> Result<NewAgent> {
+    let recorded = tx.known.record.as_ref().and_then(|record| record.minion.as_ref()?.agent_version.as_ref());
+    policy::same_again(&tx.plan.agent, facts, tx.cx.agents.list(&tx.events)?, recorded)
 }
 
 async fn verified(tx: &Tx<'_>, agent: &NewAgent, facts: &Facts) -> Result<Agent> {

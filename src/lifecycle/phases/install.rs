@@ -64,7 +64,19 @@ pub async fn configure(
 ) -> Result<PublicPem> {
     tx.enter(Stage::Configure).await?;
     let (id, take_over, new_agent) = (&tx.plan.id, work.take_over, work.agent.is_some());
-    let files = Files { id, take_over, new_agent, key: key.as_ref(), config: work.config.as_ref() };
+    if let (Some(NewKey::Minted(key)), true) = (&key, facts.service.enabled) {
+        // From here on, a reboot would have the minion offer that key.
+        let dismissal = |(at, _): &(String, _)| Step::Dismiss { ours: key.public.clone(), at: Some(at.clone()) };
+        tx.will(work.keys_before.0.iter().map(dismissal))?;
+    }
+    let files = Files {
+        id,
+        take_over,
+        new_agent,
+        keep_edits: work.damage.is_some(),
+        key: key.as_ref(),
+        config: work.config.as_ref(),
+    };
     Ok(machine.configure(&files, facts, &tx.events).await?.or(work.kept_key.clone()).expect("a key is kept or minted"))
 }
 

@@ -11,7 +11,7 @@ use crate::lifecycle::policy::standing::Answer;
 use crate::lifecycle::policy::verdict::verdict;
 use crate::lifecycle::tx::Tx;
 use crate::machine::Machine;
-use crate::master::Watch;
+use crate::master::{Pace, Question, Watch};
 use crate::model::Stage;
 
 /// Long enough for a running minion to sign in again after a key rotation.
@@ -23,8 +23,10 @@ const DIAGNOSIS_INTERVAL: Duration = Duration::from_secs(2);
 /// Asks before anything is changed. An unfamiliar machine must be the only one to answer.
 pub async fn who_answers(tx: &Tx<'_>, machine: &Machine, is_familiar: bool) -> Result<Answer> {
     let (master, nonce) = (tx.cx.master().await?, machine.leave_nonce().await?);
-    let mut question = master.question(master.watch(&tx.plan.id), &["file.read", &nonce.path], Duration::ZERO);
-    let mut until = Instant::now() + RUNNING_MINION_TIMEOUT.min(tx.plan.answer_timeout);
+    // A machine that needs long to start a minion must not be taken for silent, and restarted, at each run.
+    let limit = RUNNING_MINION_TIMEOUT.clamp(tx.plan.answer_timeout / 5, tx.plan.answer_timeout);
+    let mut question = master.question(master.watch(&tx.plan.id), &["file.read", &nonce.path], Pace::at_once(limit));
+    let mut until = Instant::now() + limit;
     let mut answer = Answer::Silent;
     while let Some(value) = question.next_answer(until).await? {
         let right = value == nonce.value;
@@ -34,6 +36,7 @@ pub async fn who_answers(tx: &Tx<'_>, machine: &Machine, is_familiar: bool) -> R
         }
         until = until.min(Instant::now() + TWIN_TIMEOUT);
     }
+    machine.withdraw(&question.unanswered).await?;
     machine.remove_nonce().await.map(|()| answer)
 }
 
@@ -47,13 +50,30 @@ pub async fn prove(tx: &mut Tx<'_>, machine: &Machine, work: &Work, watch: Watch
         Some(nonce) => (vec!["file.read", &nonce.path], Value::from(nonce.value.as_str())),
         None => (vec!["test.ping"], Value::Bool(true)),
     };
-    // The start event usually comes first, and brings the job forward.
-    let mut question = master.question(watch, &job, Duration::from_secs(6).min(limit / 2));
-    let (deadline, mut was_running) = (Instant::now() + limit, true);
+    let (began, mut question) = (Instant::now(), master.question(watch, &job, Pace::after_start(limit)));
+    let answered = await_answer(tx, machine, work, &mut question, &expected).await;
+    answered.and(machine.withdraw(&question.unanswered).await)?;
+    if !work.pillar.is_empty() {
+        prove_pillar(tx, Some(machine), began.elapsed()).await?;
+    }
+    machine.remove_nonce().await?;
+    prove_device(tx, Some(machine)).await
+}
+
+async fn await_answer(
+    tx: &Tx<'_>,
+    machine: &Machine,
+    work: &Work,
+    question: &mut Question<'_>,
+    expected: &Value,
+) -> Result<()> {
+    let (began, limit, mut was_running) = (Instant::now(), tx.plan.answer_timeout, true);
+    let deadline = began + limit;
     loop {
-        let pause = deadline.min(Instant::now() + DIAGNOSIS_INTERVAL);
-        match question.next_answer(pause).await?.map(|value| value == expected) {
-            Some(true) => break,
+        // Looking costs a slow machine time too.
+        let pause = deadline.min(Instant::now() + DIAGNOSIS_INTERVAL.max(began.elapsed() / 10));
+        match question.next_answer(pause).await?.map(|value| value == *expected) {
+            Some(true) => return Ok(()),
             Some(false) if work.kept_key.is_some() => {
                 return Err(Error::new(Code::IdTaken, "another machine answers to this id").hint(
                     "one of the two is a copy: enrol that under another id with --takeover, then rekey the original",
@@ -67,25 +87,31 @@ pub async fn prove(tx: &mut Tx<'_>, machine: &Machine, work: &Work, watch: Watch
         let running = diagnosis.running;
         if let Some(error) = verdict(diagnosis, was_running, (Instant::now() >= deadline).then_some(limit)) {
             // No minion can answer a master that is restarting.
-            return master.check_takes_jobs().await.and(Err(error));
+            return tx.cx.master().await?.check_takes_jobs().await.and(Err(error));
         }
         was_running = running;
     }
-    if !work.pillar.is_empty() {
-        prove_pillar(tx).await?;
-    }
-    machine.remove_nonce().await?;
-    prove_device(tx, Some(machine)).await
 }
 
-/// Only the names of its keys cross the event bus.
-pub async fn prove_pillar(tx: &Tx<'_>) -> Result<()> {
+/// Leaves no job in the queue of a `machine` that we are logged in to.
+async fn ask(tx: &Tx<'_>, machine: Option<&Machine>, job: &str, pace: Pace, limit: Duration) -> Result<Option<Value>> {
+    let master = tx.cx.master().await?;
+    let mut question = master.question(master.watch_start(&tx.plan.id).await?, &[job], pace);
+    let answer = question.next_answer(Instant::now() + limit).await?;
+    if let Some(machine) = machine {
+        machine.withdraw(&question.unanswered).await?;
+    }
+    Ok(answer)
+}
+
+/// Only the names of its keys cross the event bus. The minion's first answer took `slowness`.
+pub async fn prove_pillar(tx: &Tx<'_>, machine: Option<&Machine>, slowness: Duration) -> Result<()> {
     let mut wanted = tx.plan.pillar.values.keys().peekable();
     if wanted.peek().is_none() {
         return Ok(());
     }
     let limit = tx.plan.answer_timeout.max(RUNNING_MINION_TIMEOUT);
-    let listed = tx.cx.master().await?.ask(&tx.plan.id, &["pillar.ls"], limit).await?;
+    let listed = ask(tx, machine, "pillar.ls", Pace::resumed(slowness), limit).await?;
     let listed = listed.as_ref().and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
     wanted.find(|key| !listed.contains(&key.as_str().into())).map_or(Ok(()), |key| {
         Err(Error::new(Code::Master, format!("the minion answers, but the master does not give it the pillar `{key}`"))
@@ -95,7 +121,7 @@ pub async fn prove_pillar(tx: &Tx<'_>) -> Result<()> {
 
 /// A proxy passes a ping on to its device. The machine on which this run has `started` it can say why it does not.
 pub async fn prove_device(tx: &Tx<'_>, started: Option<&Machine>) -> Result<()> {
-    let ping = async { tx.cx.master().await?.ask(&tx.plan.id, &["test.ping"], tx.plan.answer_timeout).await };
+    let ping = ask(tx, started, "test.ping", Pace::at_once(tx.plan.answer_timeout), tx.plan.answer_timeout);
     if !tx.record().proxy || ping.await? == Some(Value::Bool(true)) {
         return Ok(());
     }

@@ -32,11 +32,13 @@ where
     let standing = identify(tx, machine, facts, master, goal).await?;
     let enrolled = standing.own_key.is_some();
     let former = facts.identity.configured_id.as_ref().and_then(|id| id.parse::<MinionId>().ok());
+    let (agent, damage) = agent::or_repair(tx, machine, facts, goal, &standing).await?;
     Ok(Seen {
         facts,
         master,
         standing,
-        agent: agent::for_minion(tx, facts, goal, enrolled).await?,
+        agent,
+        damage,
         pillar: if goal == Goal::Enrol { pillar::changes(cx, plan).await? } else { Vec::new() },
         given_key: if enrolled { None } else { given_key(cx, plan).await? },
         here: tx.record().clone(),

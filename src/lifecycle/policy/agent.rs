@@ -1,6 +1,7 @@
 //! Which agent and extensions a machine is to get.
 
 use super::asked::Goal;
+use super::standing::{Answer, Standing};
 use crate::agent::Agent;
 use crate::config::{AgentChoice, AgentSettings, Plan, Requirement, Transfer};
 use crate::error::{Code, Error, Result};
@@ -31,11 +32,11 @@ impl NewAgent {
     /// As a line of a plan.
     pub fn change(&self, facts: &Facts) -> String {
         let replaced = facts.installed.as_ref().and_then(|salt| salt.version.as_ref());
-        format!(
-            "install Salt {}{}",
-            self.version(),
-            replaced.map_or(String::new(), |old| format!(" in place of {old}"))
-        )
+        match replaced {
+            Some(old) if old == self.version() => format!("install Salt {old} again"),
+            Some(old) => format!("install Salt {} in place of {old}", self.version()),
+            None => format!("install Salt {}", self.version()),
+        }
     }
 
     pub fn version(&self) -> &Version {
@@ -61,9 +62,10 @@ fn unsupported<T>(why: &str, hint: &str) -> Result<T> {
 pub fn is_open_for_minion(plan: &Plan, goal: Goal, facts: &Facts, enrolled: bool) -> Result<bool> {
     let by_default = plan.agent.choice == AgentChoice::MastersVersion;
     match (facts.packaged, &facts.installed, goal) {
-        (true, None, _) => {
-            unsupported("a package owns /opt/saltstack/salt, but has no minion", "install the salt-minion package")
-        }
+        (true, None, _) => unsupported(
+            &format!("a package owns {}, but has no minion", facts.agent_folder),
+            "install the salt-minion package",
+        ),
         (true, _, Goal::Upgrade) => unsupported("its Salt comes from a package", "upgrade it with the package manager"),
         (true, ..) => Ok(false),
         (_, None, _) | (.., Goal::Upgrade) => Ok(true),
@@ -75,10 +77,41 @@ pub fn is_open_for_minion(plan: &Plan, goal: Goal, facts: &Facts, enrolled: bool
 
 pub fn check_minion_can_swap(plan: &Plan, facts: &Facts) -> Result<()> {
     if facts.master.service.defined && facts.installed.is_some() {
-        let hint = format!("change both with `provision master install --agent VERSION {}`", plan.id);
+        let hint = format!("change both with `provision master install {}`, and --agent or --reinstall", plan.id);
         return unsupported("a master on the machine runs from the same Salt", &hint);
     }
     Ok(())
+}
+
+/// Whether to look for damage, which takes seconds. A master that runs from the agent is not ours to restart.
+pub fn is_suspect(goal: Goal, facts: &Facts, standing: &Standing) -> bool {
+    let is_silent = standing.own_key.is_some() && standing.answer != Answer::Here;
+    let is_ours = facts.installed.as_ref().is_some_and(|salt| salt.is_onedir && salt.is_ours);
+    matches!(goal, Goal::Enrol | Goal::Upgrade) && is_silent && is_ours && !facts.master.service.defined
+}
+
+/// The very agent that the machine was sent, if it is at hand.
+pub fn source_of(facts: &Facts, cached: Vec<Agent>) -> Option<Agent> {
+    let digest = facts.installed.as_ref()?.sha256.as_ref()?;
+    cached.into_iter().find(|agent| agent.sha256 == *digest)
+}
+
+/// What replaces the installed agent with no change of version. Damage may have left only `recorded` to go by.
+pub fn same_again(
+    settings: &AgentSettings,
+    facts: &Facts,
+    cached: Vec<Agent>,
+    recorded: Option<&Version>,
+) -> Result<NewAgent> {
+    let Some(installed) = facts.installed.as_ref().filter(|salt| salt.is_onedir && !facts.packaged) else {
+        return unsupported("its Salt is no agent that provision can replace", "reinstall it with the package manager");
+    };
+    let is_allowed = |agent: &Agent| settings.sha256.is_empty() || settings.sha256.contains(&agent.sha256);
+    match (source_of(facts, cached).filter(is_allowed), installed.version.as_ref().or(recorded)) {
+        (Some(agent), _) => Ok(NewAgent::Cached(Box::new(agent))),
+        (_, Some(version)) => Ok(NewAgent::Release(version.clone())),
+        _ => unsupported("its agent is too damaged to tell its version", "name one with --agent"),
+    }
 }
 
 pub fn is_open_for_master(plan: &Plan, facts: &Facts) -> Result<bool> {
@@ -100,7 +133,7 @@ pub fn missing(
     default: Option<&Version>,
     shelf: Shelf,
 ) -> Result<Option<NewAgent>> {
-    let (arch, installed) = (facts.arch()?, facts.installed.as_ref().filter(|salt| salt.is_onedir()));
+    let (arch, installed) = (facts.arch()?, facts.installed.as_ref().filter(|salt| salt.is_onedir));
     let mut cached = match shelf {
         Shelf::Cache(cached) => cached,
         Shelf::Given(agent) if agent.arch != arch => {
@@ -147,7 +180,7 @@ pub fn missing_extensions(plan: &Plan, goal: Goal, facts: &Facts, new_agent: boo
     let wanted = if goal == Goal::Enrol { plan.extensions.beside(installed) } else { installed.to_vec() };
     if wanted.is_empty() || (!new_agent && wanted.iter().all(|each| installed.contains(each))) {
         return Ok(Vec::new());
-    } else if !new_agent && facts.installed.as_ref().is_some_and(|salt| !salt.is_onedir()) {
+    } else if !new_agent && facts.installed.as_ref().is_some_and(|salt| !salt.is_onedir) {
         return unsupported(
             "its Salt is no onedir, so it takes no extensions",
             "install them with the machine's own packages, and remove `extensions`",

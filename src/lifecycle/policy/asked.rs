@@ -4,6 +4,7 @@
 pub struct Options {
     pub replace: bool,
     pub takeover: bool,
+    pub reinstall: bool,
     pub keep_on_failure: bool,
     pub dry_run: bool,
     pub purge: bool,

@@ -7,9 +7,9 @@ use super::standing::{self, Answer, Standing};
 use crate::config::{AgentChoice, Plan, Requirement};
 use crate::error::{Code, Error, Result};
 use crate::keygen::KeyPair;
-use crate::machine::{Facts, Init, MinionConfig, Service};
+use crate::machine::{Damage, Facts, Init, MinionConfig, Service};
 use crate::master::{Holdings, Locations, Master, PillarChange};
-use crate::model::{Outcome, PublicPem, Version};
+use crate::model::{AgentFolder, Outcome, PublicPem, Version};
 use crate::state::Record;
 
 /// By the master's name.
@@ -21,6 +21,8 @@ pub struct Seen<'a> {
     pub master: &'a Master,
     pub standing: Standing,
     pub agent: Option<NewAgent>,
+    /// To the agent that is there, for which it is sent again.
+    pub damage: Option<Damage>,
     pub pillar: PillarChanges,
     pub given_key: Option<KeyPair>,
     /// The record that this run would write, and the one that it would replace.
@@ -36,6 +38,8 @@ pub struct Work {
     pub changes: Vec<String>,
     pub warnings: Vec<String>,
     pub agent: Option<NewAgent>,
+    /// To the agent that is there, for which it is sent again.
+    pub damage: Option<Damage>,
     /// Of the agent that it will run.
     pub version: Option<Version>,
     /// The key that the machine keeps; `None` to mint one.
@@ -91,6 +95,7 @@ pub fn decide(plan: &Plan, goal: Goal, options: &Options, seen: Seen<'_>) -> Res
         extensions: agent::missing_extensions(plan, goal, facts, seen.agent.is_some())?,
         version: seen.agent.as_ref().map(NewAgent::version).or(installed).cloned(),
         agent: seen.agent,
+        damage: seen.damage,
         kept_key: own_key.filter(|_| goal != Goal::Rekey),
         given_key: seen.given_key,
         key_in_doubt: enrolled && answer != Answer::Here,
@@ -116,7 +121,7 @@ pub fn check_service(facts: &Facts, new_agent: bool, take_over: bool) -> Result<
             Code::MachineTaken,
             "the minion's service is not provision's, and would not run the new agent",
         )
-        .hint("have it start /opt/saltstack/salt/salt-minion, or remove it and provision writes one"));
+        .hint(format!("have it start {}/salt-minion, or remove it and provision writes one", facts.agent_folder)));
     }
     Ok(())
 }
@@ -146,7 +151,13 @@ fn changes(work: &Work, facts: &Facts, answer: Answer) -> Vec<String> {
         changes.extend(facts.identity.foreign_config.iter().map(|file| format!("move {file} into that backup")));
         changes.push("clear its cache and schedule".into());
     }
-    changes.extend(work.agent.as_ref().map(|agent| agent.change(facts)));
+    let reason = match work.damage.as_ref().map(|damage| &damage.files[..]) {
+        None => String::new(),
+        Some([]) => ", since the one there does not load".into(),
+        Some([only]) => format!(", since {only:.200} is damaged or changed"),
+        Some([first, others @ ..]) => format!(", since {first:.200} and {} more are damaged or changed", others.len()),
+    };
+    changes.extend(work.agent.as_ref().map(|agent| agent.change(facts) + &reason));
     changes.extend(facts.service_misses(work.agent.is_some()).then(|| "replace the minion's service".into()));
     changes.extend(work.config.iter().flat_map(|config| differences(config, facts)));
     let extensions = Vec::from_iter(work.extensions.iter().map(Requirement::as_str));
@@ -171,6 +182,10 @@ fn warnings(plan: &Plan, goal: Goal, options: &Options, seen: &Seen<'_>) -> Vec<
     let mut warnings = Vec::new();
     if seen.facts.packaged && goal == Goal::Enrol && plan.agent.choice != AgentChoice::MastersVersion {
         warnings.push("its Salt comes from a package, which is used instead of the agent asked for".into());
+    }
+    if ![&AgentFolder::default(), &seen.facts.agent_folder].contains(&&plan.agent.folder) {
+        let folder = &seen.facts.agent_folder;
+        warnings.push(format!("its agent stays in {folder}, since agent.prefix is for a machine that has none"));
     }
     if options.takeover {
         warnings.extend(former_master(seen));

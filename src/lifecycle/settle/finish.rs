@@ -12,6 +12,12 @@ use crate::state::{Minion, Record, Step};
 /// Settles the run in the journal, on which no process works. Only a recovery may call this for a removal.
 pub async fn replay(run: &mut Underway<'_>) -> Result<Remains> {
     run.cx.masters.check_cover(run.journal.record.master.as_ref())?;
+    if run.journal.record.master.is_some()
+        && let Some(master) = run.cx.master_if_any().await
+    {
+        // One that is starting holds sign-ins back, and would file a key after we have cleared it. One that is down holds none.
+        let _ = master.check_takes_jobs().await;
+    }
     match run.journal.steps.first() {
         Some(Step::Remove(_)) => removal::resume(run).await?,
         Some(&Step::Uninstall { purge }) => removal::retry_uninstall(run, purge).await?,

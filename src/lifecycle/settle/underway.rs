@@ -89,7 +89,7 @@ impl<'a> Underway<'a> {
 
     pub async fn log_in(&mut self, target: &Target) -> Result<(Machine, Login)> {
         let session = self.cx.network.log_in(target, &self.events).await?;
-        let machine = Machine::new(session.channel, self.journal.record.proxy_id());
+        let machine = Machine::new(session.channel, self.journal.record.proxy_id(), &self.plan.agent.folder);
         if let Some(earlier) = self.machine.replace(machine.clone()) {
             earlier.close().await;
         }

@@ -41,7 +41,8 @@ pub async fn undo(run: &mut Underway<'_>, keep_files: bool) -> Remains {
                 let is_others_pillar =
                     |due: &Step| !is_ours && matches!(due, Step::Pillar { at: own, .. } if Some(own) == at.as_ref());
                 run.journal.steps.retain(|due| due != step && !is_others_pillar(due));
-                if steps.contains(&Step::Start) && !before.include(ours) {
+                // Even if we never started the minion, a reboot may have.
+                if !before.include(ours) {
                     run.journal.steps.push(Step::Dismiss { ours: ours.clone(), at: at.clone() });
                 }
             }

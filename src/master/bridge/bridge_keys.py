@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Iterator
 
 from bridge_config import Options
-from bridge_store import CacheStore, FileStore, Keys
+from bridge_store import CacheStore, FileStore, Keys, remove_file
 
 
 def _normal(key: str | None) -> str | None:
@@ -44,8 +44,7 @@ class KeyRing:
         """Drop what the master remembers of an id, so that its next holder gets none of it."""
         import salt.cache
 
-        with contextlib.suppress(FileNotFoundError):
-            (self.cachedir / "sessions" / minion).unlink()
+        remove_file(self.cachedir / "sessions" / minion)
         self.drop_cached_pillar(minion)
         if self.options.get("preserve_minion_cache"):
             return
@@ -58,8 +57,7 @@ class KeyRing:
 
     def drop_cached_pillar(self, minion: str) -> None:
         """With `pillar_cache`, the master would go on serving it for an hour."""
-        with contextlib.suppress(FileNotFoundError):
-            (self.cachedir / "pillar_cache" / minion).unlink()
+        remove_file(self.cachedir / "pillar_cache" / minion)
         if self.major >= 3008:
             self._flush("pillar", minion, self.options.get("pillar.cache_driver"))
 

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from bridge_config import Options
-from bridge_store import replace_file
+from bridge_store import flush_folder, replace_file
 from bridge_wire import BridgeError
 
 
@@ -24,6 +24,7 @@ class OwnKeys:
         private, public = self._paths("master")
         for path in (private, public):
             os.link(path, f"{path}.provision-old")
+        flush_folder(self.folder)
         self._mint(private, public, "key_pass")
         return public.read_text()
 

@@ -14,7 +14,7 @@ from typing import Any, Callable
 import bridge_config
 from bridge_config import Options
 from bridge_gpg import Keyring
-from bridge_store import replace_file
+from bridge_store import remove_file, replace_file
 from bridge_stored_pillar import MODULE, RECIPIENT, folder_of
 from bridge_wire import BridgeError
 
@@ -64,7 +64,7 @@ class Setup:
         """The key and the empty folder stay: they do nothing alone."""
         for path, text in self.originals.items():
             if text is None:
-                path.unlink()
+                remove_file(path)
             else:
                 self._replace(path, text)
         self.finish()

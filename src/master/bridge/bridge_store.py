@@ -27,6 +27,21 @@ def _read(path: Path) -> str | None:
         return None
 
 
+def flush_folder(folder: Path) -> None:
+    """A name that was added or removed is not on the disk until this returns."""
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
+
+
+def remove_file(path: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        path.unlink()
+        flush_folder(path.parent)
+
+
 def replace_file(path: Path, text: str, mode: int, staging_folder: Path) -> None:
     handle, staged = tempfile.mkstemp(prefix=".provision-", dir=staging_folder)
     try:
@@ -39,6 +54,7 @@ def replace_file(path: Path, text: str, mode: int, staging_folder: Path) -> None
     except OSError:
         os.unlink(staged)
         raise
+    flush_folder(path.parent)
 
 
 class FileStore:
@@ -65,14 +81,12 @@ class FileStore:
         for state, folder in FOLDERS.items():
             path, key = self.shared / folder / minion, keys.get(state)
             if key is None:
-                with contextlib.suppress(FileNotFoundError):
-                    path.unlink()
+                remove_file(path)
             elif key != _read(path):
                 # Staged outside minions/, where any file at all can sign in.
                 replace_file(path, key, 0o644, self.shared)
         # With `key_cache`, targeting would miss the change until the master next rebuilds this list.
-        with contextlib.suppress(FileNotFoundError):
-            (self.shared / "minions" / ".key_cache").unlink()
+        remove_file(self.shared / "minions" / ".key_cache")
 
 
 class CacheStore:

@@ -10,7 +10,7 @@ from bridge_config import Options
 from bridge_gpg import Keyring
 from bridge_keys import KeyRing
 from bridge_pillar import Pillar
-from bridge_store import replace_file
+from bridge_store import remove_file, replace_file
 from bridge_wire import BridgeError
 
 MODULE = "provision_pillar"
@@ -49,6 +49,5 @@ class StoredPillars:
         if self.folder and sealed:
             replace_file(self.folder / f"{minion}.asc", sealed, 0o600, self.folder)
         elif self.folder:
-            with contextlib.suppress(FileNotFoundError):
-                (self.folder / f"{minion}.asc").unlink()
+            remove_file(self.folder / f"{minion}.asc")
         self.keys.drop_cached_pillar(minion)

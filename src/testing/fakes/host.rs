@@ -14,6 +14,8 @@ use crate::ssh::HostKey;
 pub struct Disk {
     /// Its version and digest.
     pub agent: Option<(String, String)>,
+    /// Its minion does not answer from it.
+    pub is_agent_damaged: bool,
     pub key: Option<PublicPem>,
     signing_key: Option<String>,
     master_key: Option<String>,
@@ -33,6 +35,7 @@ pub struct Run {
     pub owner: Option<usize>,
     pub before: Disk,
     has_started: bool,
+    is_secured: bool,
     staged_agent: Option<(String, String)>,
     waiting_key: Option<PublicPem>,
 }
@@ -94,7 +97,12 @@ impl Host {
         let is_named =
             self.option("master").is_some_and(|masters| masters.to_string().contains(&format!("{:?}", master.address)));
         let trusts = self.option("verify_master_pubkey_sign") == Some(master.signs.into());
-        self.disk.is_running && master.is_up && is_named && trusts && self.id().as_deref() == Some(id)
+        self.disk.is_running
+            && !self.disk.is_agent_damaged
+            && master.is_up
+            && is_named
+            && trusts
+            && self.id().as_deref() == Some(id)
     }
 
     pub fn answer(&self, function: &str, arguments: &Value, pillar: Option<&String>) -> Value {
@@ -144,7 +152,15 @@ impl Host {
             ["begin_run", _, key] if disk.key.as_ref().map_or("", PublicPem::as_str) != key => return false,
             ["begin_run" | "begin_removal", name, ..] => {
                 let (name, owner, before) = (name.into(), Some(shell.number), disk.clone());
-                self.run = Some(Run { name, owner, before, has_started: false, staged_agent: None, waiting_key: None });
+                self.run = Some(Run {
+                    name,
+                    owner,
+                    before,
+                    has_started: false,
+                    is_secured: false,
+                    staged_agent: None,
+                    waiting_key: None,
+                });
             }
             [how @ ("commit_run" | "halt_run" | "undo_run"), name] => {
                 let Some(mut run) = self.run.take_if(|run| run.name == name) else { return true };
@@ -156,13 +172,20 @@ impl Host {
                         run.owner = Some(shell.number);
                         self.run = Some(run);
                     }
-                    _ => {}
+                    _ => assert!(run.is_secured, "a run was proved before it was on the disk"),
                 }
             }
+            ["secure_run"] => self.run.as_mut().unwrap().is_secured = true,
+            ["verify_agent", _] if disk.is_agent_damaged => shell.say("differs", "bin/python3"),
+            ["verify_agent", _] => shell.say("loads", ""),
             ["receive_agent" | "fetch_agent", .., digest] => {
                 self.run.as_mut().unwrap().staged_agent = Some((shell.agents[digest].clone(), digest.into()))
             }
-            ["install_agent"] => disk.agent = self.run.as_mut().unwrap().staged_agent.take().or(disk.agent.take()),
+            ["install_agent"] => {
+                if let Some(agent) = self.run.as_mut().unwrap().staged_agent.take() {
+                    (disk.agent, disk.is_agent_damaged) = (Some(agent), false);
+                }
+            }
             ["try_agent", ref endpoints @ ..] => {
                 shell.say(
                     "version",
@@ -218,7 +241,12 @@ impl Host {
             }
             [
                 "expect_minion_files"
+                | "locate_agent"
+                | "keep_edits"
                 | "link_commands"
+                | "rotate_minion_log"
+                | "withdraw_jobs"
+                | "end_removal"
                 | "check_config"
                 | "mark_log"
                 | "diagnose"

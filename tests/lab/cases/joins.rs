@@ -230,3 +230,19 @@ fn full_crowds_get_one_key_each_despite_a_kill_and_rude_clients() {
     assert_eq!(sh(&format!("curl -sk https://{}/health", service.address)), "ok");
     assert_eq!(service.claim(&token, "only", &public_key(winner)).answer(), "200");
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn full_a_starved_host_joins_with_its_agent_beneath_a_prefix() {
+    let (host, service) = (Host::bare(), Service::of(&Admin::of(&Master::shared())));
+    let token = service.token(&format!("--name {} --set agent.prefix=/var/opt --set answer_timeout=15m", host.name));
+    std::thread::scope(|scope| {
+        let joining = scope.spawn(|| host.run(&token.line));
+        eventually("it has a service", || {
+            joining.is_finished() || host.test("[ -e /etc/systemd/system/salt-minion.service ]")
+        });
+        host.control("starve");
+        joining.join().unwrap().exits(0).says("enrolled");
+    });
+    assert_eq!(host.sh("readlink /usr/bin/salt-call; ls /opt"), "/var/opt/salt/salt-call");
+}

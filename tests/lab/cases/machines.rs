@@ -65,7 +65,7 @@ fn a_machine_that_can_not_take_the_agent_is_refused_before_the_upload() {
 #[ignore = "needs the lab"]
 fn a_packaged_salt_is_used_and_its_files_left_alone_while_dpkg_is_locked() {
     let scene = Scene::ready(
-        r"mkdir -p /deb/DEBIAN /deb/etc/salt /deb/lib/systemd/system /deb/opt/saltstack/salt /deb/usr/bin; cd /deb
+        r"mkdir -p /deb/DEBIAN /deb/etc/salt/minion.d /deb/etc/salt/pki/minion /deb/etc/salt/proxy.d /deb/lib/systemd/system /deb/opt/saltstack/salt /deb/usr/bin; cd /deb
             printf 'Package: salt-minion\nVersion: 1\nArchitecture: all\nMaintainer: lab\nDescription: stand-in\n' >DEBIAN/control
             printf '[Service]\nExecStart=/usr/bin/salt-minion\n[Install]\nWantedBy=multi-user.target\n' >lib/systemd/system/salt-minion.service
             echo '#master: salt' >etc/salt/minion; cp /opt/saltstack/salt/salt-minion opt/saltstack/salt; ln -s /opt/saltstack/salt/salt-minion usr/bin
@@ -80,6 +80,10 @@ fn a_packaged_salt_is_used_and_its_files_left_alone_while_dpkg_is_locked() {
     assert!(host.denies("[ -e /etc/systemd/system/salt-minion.service ]"));
     scene.run("-d -y --purge").is("destroyed").says("Salt stays");
     assert_eq!(host.sh("dpkg --verify salt-minion"), "");
+    assert_eq!(
+        host.sh("cd /etc/salt; find . -mindepth 1 | sort | xargs"),
+        "./minion ./minion.d ./pki ./pki/minion ./proxy.d"
+    );
 }
 
 #[test]

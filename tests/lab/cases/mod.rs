@@ -1,3 +1,4 @@
+mod agent_care;
 mod agents;
 mod audits;
 mod contract;
@@ -23,6 +24,8 @@ mod salt_ssh;
 mod several_masters;
 mod shipping;
 mod sweep;
+mod systems;
 mod trust;
 mod undo;
 mod vagrant;
+mod vms;

@@ -62,3 +62,12 @@ fn converge_sees_a_grain_that_was_changed_on_the_machine_however_large_the_grain
         json!({"role": "web", "theirs": "kept"})
     );
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_removal_takes_only_the_keys_from_a_folder_that_is_linked() {
+    let scene = Scene::ready("mkdir -p /vault /etc/salt/pki; touch /vault/theirs; ln -s /vault /etc/salt/pki/minion");
+    scene.enrol("").is("enrolled");
+    scene.run("-d -y").is("destroyed");
+    assert_eq!(scene.host.sh("ls -A /vault"), "theirs");
+}

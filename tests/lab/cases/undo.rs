@@ -128,6 +128,9 @@ fn a_port_4505_that_carries_no_data_is_a_failure() {
 fn a_minion_that_exits_at_once_is_a_failure_with_its_log() {
     let scene = Scene::ready("printf '#!/bin/sh\\necho no licence >&2; exit 0\\n' >/opt/saltstack/salt/salt-minion");
     scene.unharmed_by(|| drop(scene.enrol("").fails(1, "no_answer").says("| no licence")));
+    let unit = "[Service]\nExecStart=sh -c 'sleep 1; /opt/saltstack/salt/salt-minion'\nRestart=always\n[Unit]\nStartLimitIntervalSec=0";
+    std::fs::write(scene.host.path("/etc/systemd/system/salt-minion.service"), unit).unwrap();
+    scene.enrol("").fails(1, "no_answer").says("stopped soon after it started").says("| no licence");
 }
 
 #[test]

@@ -204,8 +204,11 @@ impl Running {
         !self.has_ended()
     }
 
-    pub fn resume(&self) {
-        kill_process_group(Pid::from_child(&self.child), Signal::CONT).unwrap();
+    pub fn resumed(mut self) -> Self {
+        if !self.has_ended() {
+            kill_process_group(Pid::from_child(&self.child), Signal::CONT).unwrap();
+        }
+        self
     }
 
     /// Signals its process group, as a terminal does.

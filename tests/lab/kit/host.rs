@@ -1,18 +1,29 @@
 use std::process::Command;
 
-use super::{LAB, Ran, eventually, output, script, sh, unique};
+use super::{LAB, Ran, cached, eventually, output, script, sh, unique};
 
 pub struct Host {
     pub name: String,
     pub address: String,
+    /// The lab's script that runs it.
+    kind: &'static str,
 }
 
 impl Host {
     /// `options` are those of `tests/lab/bin/host up`; `prepare` runs in it before it boots.
     pub fn up(options: &str, prepare: &str) -> Self {
-        let name = unique("host");
-        let address = output(script("host").args(["up", &name, "--before", prepare]).args(options.split_whitespace()));
-        Self { name, address }
+        Self::of_kind("host", options, prepare)
+    }
+
+    /// As `up`, by `tests/lab/bin/vm`.
+    pub fn vm(options: &str, prepare: &str) -> Self {
+        Self::of_kind("vm", options, prepare)
+    }
+
+    fn of_kind(kind: &'static str, options: &str, prepare: &str) -> Self {
+        let name = unique(kind);
+        let address = output(script(kind).args(["up", &name, "--before", prepare]).args(options.split_whitespace()));
+        Self { name, address, kind }
     }
 
     /// sshd and systemd, and no Python.
@@ -25,11 +36,11 @@ impl Host {
     }
 
     pub fn control(&self, verb: &str) {
-        output(script("host").args([verb, &self.name]));
+        output(script(self.kind).args([verb, &self.name]));
     }
 
     pub fn command(&self, lines: &str) -> Command {
-        let mut command = script("host");
+        let mut command = script(self.kind);
         command.args(["exec", &self.name, "sh", "-ec", lines]);
         command
     }
@@ -126,6 +137,17 @@ impl Host {
             if grep -qa 'salt-minio[n]' /proc/[0-9]*/cmdline; then echo a minion runs; fi"#)
     }
 
+    /// Each file, bytecode included, must be as in the tarball from which it came.
+    #[track_caller]
+    pub fn has_whole_agent(&self, version: &str) {
+        let mut tar = Command::new("tar");
+        tar.arg("-df").arg(cached(&format!("salt-{version}/agent.tar"))).args(["-C", &self.path("/opt/saltstack")]);
+        let Ran { stdout, stderr, .. } = Ran::of(&mut tar);
+        let faults =
+            Vec::from_iter(stdout.lines().chain(stderr.lines()).filter(|line| !line.ends_with("Mode differs")));
+        assert!(faults.is_empty(), "{} faults, such as {:?}", faults.len(), faults[0]);
+    }
+
     /// Makes it a minion by hand, as another tool would have.
     pub fn enrol_by_hand(&self, master: &super::Master, id: &str) {
         self.sh(&format!(
@@ -150,6 +172,6 @@ impl Drop for Host {
             let logs = self.command("tail -n 6 /var/log/salt/minion /var/log/sshd.log").output().unwrap();
             eprintln!("{}:\n{}", self.name, String::from_utf8_lossy(&logs.stdout));
         }
-        script("host").args(["remove", &self.name]).status().unwrap();
+        script(self.kind).args(["remove", &self.name]).status().unwrap();
     }
 }

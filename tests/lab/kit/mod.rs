@@ -1,6 +1,7 @@
 //! What the tests are made of: masters, hosts, and an admin who runs `provision`.
 
 mod admin;
+mod disk;
 mod host;
 mod master;
 pub mod ocean;
@@ -14,7 +15,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-pub use admin::{Admin, NO_MIRROR, PROVISION, Ran};
+pub use admin::{Admin, NO_MIRROR, PROVISION, Ran, Running};
+pub use disk::Disk;
 pub use host::Host;
 pub use master::Master;
 pub use service::{Posted, Service, public_key};

@@ -1,0 +1,106 @@
+//! Machines with a real kernel, which `tests/vms` runs.
+
+use crate::kit::*;
+
+fn slow(master: std::sync::Arc<Master>, host: Host) -> Scene {
+    let scene = Scene::new(master, host);
+    scene.admin.set("answer_timeout = '20m'\nssh.idle_timeout = '5m'\nwait = '5m'");
+    scene
+}
+
+fn answers_after_a_boot(scene: &Scene) {
+    scene.run("status --timeout 20m").exits(0);
+}
+
+/// QEMU's own disk is out of our sight, so the machine compares.
+fn has_whole_agent(scene: &Scene) {
+    let tarball = std::fs::File::open(cached(&format!("salt-{VERSION}/agent.tar"))).unwrap();
+    let compared =
+        scene.host.command("tar -df - -C /opt/saltstack 2>&1 | sed '/Mode differs/d'").stdin(tarball).output().unwrap();
+    assert!(
+        compared.status.success() && compared.stdout.is_empty(),
+        "{:.999}",
+        String::from_utf8_lossy(&compared.stdout)
+    );
+}
+
+#[test]
+#[ignore = "needs the lab's VMs"]
+fn power_is_cut_after_an_enrolment_that_fapolicyd_stopped_at_first() {
+    // The set that Red Hat's systems have.
+    let rules = "mkdir -p /etc/fapolicyd/rules.d; cd /usr/share/fapolicyd/sample-rules
+        cp 10-* 2[01]-* 30-* 4[012]-* 7[02]-* 9[05]-* /etc/fapolicyd/rules.d";
+    let scene = slow(Master::shared(), Host::vm("", rules));
+    let host = &scene.host;
+    let await_fapolicyd = "cp /bin/true /usr/local/bin/stranger; echo >>/usr/local/bin/stranger
+        while setpriv --reuid 1 stranger 2>/dev/null; do sleep 2; done";
+    host.sh(&format!(
+        "systemctl start fapolicyd || journalctl -u fapolicyd >&2; systemctl is-active fapolicyd; {await_fapolicyd}"
+    ));
+    let refused = scene.enrol("").fails(1, "agent_wont_run").says("fapolicyd stopped it");
+    let hint = refused.report()["error"]["hint"].as_str().unwrap().to_owned();
+    let [_, rule, place, command, ..] = Vec::from_iter(hint.split('\''))[..] else { panic!("{hint}") };
+    host.sh(&format!("echo '{rule}' >{}; {command}", place.split([' ', ',']).nth(2).unwrap()));
+    scene.enrol("").is("enrolled");
+
+    ["cut", "start"].iter().for_each(|verb| host.control(verb));
+    answers_after_a_boot(&scene);
+    has_whole_agent(&scene);
+    assert!(host.denies("[ -e /etc/.provision-run ]"));
+}
+
+#[test]
+#[ignore = "needs the lab's VMs"]
+fn selinux_enforcing_over_a_reboot_and_a_prefix_that_it_forbids() {
+    let policy = r#"(type locked_t) (roletype object_r locked_t) (allow locked_t fs_t (filesystem (associate)))
+        (allow unconfined_t locked_t (dir (all))) (allow unconfined_t locked_t (file (all))) (allow unconfined_t locked_t (lnk_file (all)))
+        (allow setfiles_t locked_t (dir (all))) (allow setfiles_t locked_t (file (all))) (allow setfiles_t locked_t (lnk_file (all)))
+        (filecon "/locked(/.*)?" any (system_u object_r locked_t ((s0) (s0))))"#;
+    let prepare = format!("mkdir /locked; echo '{policy}' >/root/locked.cil; semodule -n -i /root/locked.cil");
+    let scene = slow(Master::shared(), Host::vm("--selinux", &prepare));
+    let host = &scene.host;
+    assert_eq!(host.sh("getenforce"), "Enforcing");
+    scene.enrol("--set agent.prefix=/locked").fails(1, "no_answer").says("SELinux stopped it").says("locked_t");
+    host.sh("semanage fcontext -a -e /opt /locked; restorecon -R /locked; : >/var/log/audit/audit.log");
+    scene.enrol("--set agent.prefix=/locked").is("enrolled");
+
+    let first_boot = host.sh("cat /proc/sys/kernel/random/boot_id");
+    host.test("reboot");
+    while !host.test(&format!("! grep {first_boot} /proc/sys/kernel/random/boot_id")) {
+        std::thread::sleep(std::time::Duration::from_secs(10));
+    }
+    answers_after_a_boot(&scene);
+    assert!(host.denies("grep -E 'denied.*(salt|python)' /var/log/audit/audit.log"));
+}
+
+#[test]
+#[ignore = "needs the lab's VMs"]
+fn arm64() {
+    let scene = slow(Master::signing(VERSIONS[2], &[]), Host::vm("--arm64", ""));
+    scene.admin.run(&format!("agent add {}", cached("salt-arm64/agent.tar").display())).exits(0);
+    scene.enrol("").is("enrolled");
+    assert_eq!(scene.master.job(scene.id(), &["--timeout=600", "grains.get", "cpuarch"]), "aarch64");
+    scene.run("-d -y --purge").is("destroyed");
+}
+
+#[test]
+#[ignore = "needs the lab's VMs"]
+fn vagrant_with_libvirt_brings_the_shipped_environment_up_and_down() {
+    let hypervisor = Host::up("--init none --layer hypervisor", "");
+    let vagrant = |line: &str| hypervisor.sh(&format!("cd /root/project; . /root/environment; vagrant {line} 2>&1"));
+    output(script("libvirt").args([&hypervisor.name, PROVISION, VERSION]));
+
+    println!("{}", vagrant("up"));
+    let applied = vagrant(
+        "ssh master -c \"sudo salt '*' state.apply -t 900 >/dev/null; sudo salt '*' file.read /etc/motd -t 900 --out=txt\"",
+    );
+    assert!(
+        ["minion1", "minion2"].iter().all(|id| applied.contains(&format!("{id}: This machine is managed by Salt"))),
+        "{applied}"
+    );
+    vagrant("destroy -f minion2");
+    let keys = vagrant("ssh master -c 'sudo salt-key -L'");
+    assert!(keys.contains("minion1") && !keys.contains("minion2"), "{keys}");
+    assert!(vagrant("destroy -f").contains("minion1: destroyed"));
+    assert_eq!(hypervisor.sh("ls /root/project/.vagrant/provision/machines; virsh list --all --name"), "");
+}
