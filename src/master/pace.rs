@@ -61,7 +61,7 @@ mod tests {
         let jobs = |limit| seconds_of_jobs(Pace::at_once(Duration::from_secs(limit)), limit);
         assert_eq!(jobs(20), [0, 1, 3, 7, 12, 18]);
         assert_eq!(jobs(90), [0, 1, 3, 7, 12, 18, 27, 40, 60, 85]);
-        assert!(jobs(3600).len() < 20);
+        assert_eq!((jobs(3600).len(), jobs(3600).last()), (20, Some(&3595)));
     }
 
     #[test]
