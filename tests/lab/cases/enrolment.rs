@@ -87,7 +87,7 @@ fn a_run_takes_one_login_and_few_round_trips_and_a_second_sends_no_agent() {
     let calls = || {
         scene
             .host
-            .sh(r"grep -ao '(set -e\\n[a-z_]*' /var/log/asked | cut -c 10- | grep -vx diagnose")
+            .sh(r"sed -n 's/.*(set -e\\nlocate_agent [^n]*n\([a-z_]*\).*/\1/p' /var/log/asked | grep -vx diagnose")
             .replace('\n', " ")
     };
     let bytes = || std::fs::metadata(scene.host.path("/var/log/asked")).unwrap().len();
