@@ -27,8 +27,16 @@ run_line() {
   rm "$output"
   # shellcheck disable=SC2016
   (unset LC_ALL && cd ~root && PROVISION_LINE=$1 exec sh -c 'eval "unset PROVISION_LINE; $PROVISION_LINE"') \
-    >&3 2>&3 3>&- 4<&- || say exit_status $?
+    >&3 2>&3 3>&- 4<&- && line_status=0 || line_status=$?
+  [ "$line_status" = 0 ] || say exit_status "$line_status"
   tail -c 4000 <&4 | tail -n 20 | say_lines output
+}
+
+# run_states TEXT: the same for a line that prints the result of a state run, which is sent if it fails.
+run_states() {
+  run_line "exec >$RUN_FOLDER/result; $1"
+  [ "$line_status" = 0 ] || { say_all result <"$RUN_FOLDER/result" 2>/dev/null | head -c 6000000 && echo; }
+  rm "$RUN_FOLDER/result"
 }
 
 # It waits a moment, so that this call can still answer.

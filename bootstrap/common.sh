@@ -57,6 +57,9 @@ say_lines() {
   while IFS= read -r said || [ -n "$said" ]; do say "$1" "$said"; done
 }
 
+# The same for thousands of lines.
+say_all() { sed "s/^/@provision $1 /" && echo; }
+
 say_file() { [ ! -f "$2" ] || say_lines "$1" <"$2"; }
 
 # fail CODE MESSAGE [HINT]

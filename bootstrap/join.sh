@@ -84,7 +84,10 @@ said() { sed -n "s/^@provision $1 //p" "$WORK/latest" | tail -n 1; }
 give_up() {
   trap '' HUP INT TERM
   (halt_run "$RUN") >/dev/null 2>&1
-  [ -z "$claimed" ] || ask abandon 20
+  if [ -n "$claimed" ]; then
+    (say_whole_log 60000) >>"$WORK/latest" 2>/dev/null
+    ask abandon 20
+  fi
   (set -e && locate_agent "$(cat "$WORK/folder")" && remove_nonce && undo_run "$RUN") >"$WORK/latest" 2>&1
   complain
   exit "$1"
@@ -96,6 +99,18 @@ complain() {
     grep -v '^@provision ' "$WORK/latest" | tail -n 20
     said hint | sed -n 's/^./  hint: &/p'
   } | tr -cd '\11\12\40-\176' >&2
+}
+
+# The machine has joined by now, so nothing here is undone.
+await_states() {
+  trap 'exit 130' HUP INT TERM
+  cat "$WORK/latest" >>"$WORK/earlier"
+  until [ -n "$(said applied)" ]; do
+    ask states 300
+    # shellcheck disable=SC1091
+    (trap - EXIT && . "$WORK/orders") </dev/null >"$WORK/latest" 2>&1 || { complain && exit 4; }
+  done
+  said applied
 }
 
 # join [NAME]
@@ -136,5 +151,6 @@ join() {
   done
   if [ -z "$(said joined)" ]; then give_up 1; fi
   said joined
+  [ -z "$(said ticket)" ] || await_states
   exit 0
 }

@@ -135,3 +135,13 @@ diagnose() {
   fi
   report_on "$SERVICE" "$logged"
 }
+
+# say_whole_log BYTES: the end of what the minion and its service have logged since we started it.
+say_whole_log() {
+  [ -f "$RUN_FOLDER/log-mark" ] || return 0
+  read -r mark cursor <"$RUN_FOLDER/log-mark"
+  {
+    [ ! -f "$MINION_LOG" ] || tail -c "+$((mark + 1))" "$MINION_LOG"
+    service_output "$SERVICE" "$cursor" | sed '/^\[/d'
+  } | tail -c "$1" | say_all whole_log
+}

@@ -108,8 +108,16 @@ probe_identity() {
   done
 }
 
+# These are only for the plan to show, and a report has its limits.
+say_if_small() {
+  [ -f "$2" ] || return 0
+  if [ "$(wc -c <"$2")" -le 16384 ]; then say_file "$1" "$2"; else say grains_are_large; fi
+}
+
 # Python is needed only if somebody has changed the file.
 probe_grains() {
+  say_if_small grains_now "$GRAINS"
+  say_if_small grains_applied "$APPLIED_GRAINS"
   [ -f "$APPLIED_GRAINS" ] || return 0
   applied=$(sha256sum <"$APPLIED_GRAINS")
   say applied_grains "${applied%% *}"

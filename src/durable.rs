@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::error::{Code, Error, OrFail, Result};
+use crate::error::{Code, Error, OrFail, Result, causes};
 
 /// What is kept as a JSON file with a `format` number.
 pub trait Stored: Serialize + DeserializeOwned {
@@ -78,7 +78,7 @@ pub fn load<T: Stored>(path: &Path) -> Result<Option<T>> {
         read => at(path, "read", read)?,
     };
     let Versioned::<Map<_, _>> { format, mut content } =
-        serde_json::from_slice(&bytes).map_err(|error| damaged(path, error))?;
+        serde_json::from_slice(&bytes).map_err(|error| damaged(path, causes(&error)))?;
     let passed = format.checked_sub(1).ok_or_else(|| damaged(path, "there is no format 0"))?;
     let due = T::MIGRATIONS.get(passed..).ok_or_else(|| {
         let newest = format_of::<T>();
@@ -89,7 +89,7 @@ pub fn load<T: Stored>(path: &Path) -> Result<Option<T>> {
         .hint("upgrade provision")
     })?;
     due.iter().for_each(|migrate| migrate(&mut content));
-    serde_json::from_value(content.into()).map(Some).map_err(|error| damaged(path, error))
+    serde_json::from_value(content.into()).map(Some).map_err(|error| damaged(path, causes(&error)))
 }
 
 pub fn damaged(path: &Path, why: impl std::fmt::Display) -> Error {

@@ -8,12 +8,17 @@ use crate::model::Stage;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+const FULL_DISK: &str = "the disk is full";
+const FREE_SOME_SPACE: &str = "free some space, or choose another disk with --state or --cache";
+
 /// What a caller can do about an error. Each class has its own exit status.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Class {
     Failed,
     Usage,
     Refused,
+    /// The minion is enrolled, but its states are not known to hold.
+    Unapplied,
     Temporary,
     Interrupted,
 }
@@ -24,6 +29,7 @@ impl Class {
             Self::Failed => 1,
             Self::Usage => 2,
             Self::Refused => 3,
+            Self::Unapplied => 4,
             Self::Temporary => 75,
             Self::Interrupted => 130,
         }
@@ -70,6 +76,9 @@ codes! {
     TokenExpired "token_expired" Refused,
     TokenRevoked "token_revoked" Refused,
     TokenSpent "token_spent" Refused,
+    StatesFailed "states_failed" Unapplied,
+    StatesUnknown "states_unknown" Unapplied,
+    MinionLost "minion_lost" Unapplied,
     Unreachable "unreachable" Temporary,
     ConnectionLost "connection_lost" Temporary,
     TimedOut "timed_out" Temporary,
@@ -123,8 +132,11 @@ impl Error {
         Self { code, stage: None, message: message.into(), hint: None, log: Vec::new() }
     }
 
+    /// The advice for a full disk stands, whatever the caller expected to go wrong.
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
-        self.hint = Some(hint.into());
+        if self.hint.as_deref() != Some(FREE_SOME_SPACE) {
+            self.hint = Some(hint.into());
+        }
         self
     }
 
@@ -172,23 +184,39 @@ pub trait OrFail<T> {
     fn or_fail<D: Display>(self, code: Code, doing: impl FnOnce() -> D) -> Result<T>;
 }
 
-impl<T, E: std::error::Error> OrFail<T> for Result<T, E> {
+impl<T, E: std::error::Error + 'static> OrFail<T> for Result<T, E> {
     fn or_fail<D: Display>(self, code: Code, doing: impl FnOnce() -> D) -> Result<T> {
-        self.map_err(|error| Error::new(code, format!("{}: {}", doing(), causes(&error))))
+        self.map_err(|error| match format!("{}: {}", doing(), causes(&error)) {
+            message if message.ends_with(FULL_DISK) => Error::new(code, message).hint(FREE_SOME_SPACE),
+            message => Error::new(code, message),
+        })
     }
 }
 
-pub fn causes(error: &dyn std::error::Error) -> String {
-    let mut text = error.to_string();
-    let mut source = error.source();
-    while let Some(cause) = source {
-        let said = cause.to_string();
-        if !text.contains(&said) {
+pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut text = String::new();
+    for said in std::iter::successors(Some(error), |error| error.source()).map(plainly) {
+        if text.is_empty() || said == FULL_DISK {
+            text = said;
+        } else if !text.contains(&said) && text != FULL_DISK {
             text = format!("{text}: {said}");
         }
-        source = cause.source();
     }
     text
+}
+
+/// Without the names of Rust's types, or the system's numbers.
+fn plainly(error: &(dyn std::error::Error + 'static)) -> String {
+    use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+    let said = error.to_string();
+    if error.downcast_ref::<std::io::Error>().is_some_and(|error| [StorageFull, QuotaExceeded].contains(&error.kind()))
+    {
+        FULL_DISK.into()
+    } else if error.is::<serde_json::Error>() && said.starts_with("invalid ") {
+        "a value in it is not of the kind that belongs there".into()
+    } else {
+        said.split(" (os error ").next().unwrap_or_default().to_owned()
+    }
 }
 
 fn steers(c: char) -> bool {
@@ -237,6 +265,16 @@ mod tests {
         let (text, json) = ("é\u{9b}\u{7f}\u{202e}\n", r#""é\u009b\u007f\u202e\n""#);
         assert_eq!(harmless_json(&text), json);
         assert_eq!(serde_json::from_str::<String>(json).unwrap(), text);
+    }
+
+    #[test]
+    fn a_full_disk_is_called_that_and_no_type_is_named() {
+        let full = std::fs::write("/dev/full", "x").or_fail(Code::State, || "can't write").unwrap_err();
+        let full = full.hint("check the folder's owner");
+        assert_eq!((&*full.message, full.hint.as_deref()), ("can't write: the disk is full", Some(FREE_SOME_SPACE)));
+        for text in ["\"a\"", "70000", "[]"] {
+            assert!(!causes(&serde_json::from_str::<u16>(text).unwrap_err()).contains("u16"));
+        }
     }
 
     #[test]

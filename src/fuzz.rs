@@ -4,7 +4,7 @@ use std::fmt::{Debug, Display};
 use std::path::Component;
 use std::str::FromStr;
 
-use crate::config::{Entry, Inventory, Overrides, Resolved, Settings};
+use crate::config::{Entry, Inventory, Overrides, Rendered, Resolved, Settings};
 use crate::machine::Facts;
 use crate::model::{Destination, HostKeyPin, Instance, MinionId, Sha256Digest, Version};
 use crate::provider::{read_plugin_reply, vagrant_output};
@@ -152,7 +152,10 @@ fn inventory(kind: fn(std::path::PathBuf) -> Inventory, text: &str) {
     let folder = tempfile::tempdir().expect("a temporary folder");
     let path = folder.path().join("list");
     std::fs::write(&path, without_includes(text)).expect("a new file");
-    for entry in kind(path).read(folder.path()).iter().flatten().take(5) {
+    let inventory = kind(path);
+    let contents = inventory.read(folder.path(), &|_| Rendered::Unavailable(String::new()));
+    let selected = contents.and_then(|contents| inventory.select(contents, &[]));
+    for entry in selected.iter().flat_map(|(entries, _)| entries).take(5) {
         check_plan(folder.path(), entry, &Overrides::default());
     }
 }

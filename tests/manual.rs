@@ -44,7 +44,7 @@ fn files(pattern: &str) -> impl Iterator<Item = (PathBuf, String)> + use<> {
 }
 
 fn pages() -> impl Iterator<Item = (PathBuf, String)> {
-    files("README.md").chain(files("docs/*.md"))
+    files("*.md").chain(files("docs/*.md")).chain(files("vagrant/*.md"))
 }
 
 fn matches(pattern: &str, text: &str) -> Vec<String> {
@@ -70,10 +70,52 @@ fn describe(user: &User, command: &[&str], page: &mut String) {
 
 #[test]
 fn the_flag_reference_is_the_help() {
-    let mut page = String::from("# Commands and flags\n\nThis is what `--help` prints.\n");
+    let mut page = String::from(
+        "# Commands and flags\n\nTo read this in a terminal, run `provision help`, or `provision help COMMAND`.\n",
+    );
     describe(&User::with(&[]), &[], &mut page);
     assert_eq!(page.lines().find(|line| line.chars().count() > 80), None);
     expect_file!["../docs/commands.md"].assert_eq(&page);
+}
+
+#[test]
+fn help_is_a_command_unless_a_profile_is_named() {
+    let user = User::with(&[]);
+    assert_eq!(user.run(&["help"]), user.run(&["--help"]));
+    assert_eq!(user.run(&["help", "token", "create"]), user.run(&["token", "create", "--help"]));
+    assert!(user.run(&["config", "show", "-p", "saltify", "help"]).1.starts_with("help: profile saltify"));
+}
+
+#[test]
+fn a_name_may_have_a_user_and_a_port() {
+    let (_, shown) = User::with(&[]).run(&["config", "show", "-p", "saltify", "admin@web-1:2200", "--json"]);
+    let shown: serde_json::Value = serde_json::from_str(&shown).unwrap();
+    assert_eq!(
+        ["id", "host", "user", "port"].map(|key| shown[key].to_string()).join(" "),
+        r#""web-1" "web-1" "admin" 2200"#
+    );
+}
+
+#[test]
+fn a_mistake_in_what_was_not_asked_for_is_a_warning() {
+    let user = User::with(&[
+        ("salt/cloud.profiles.d/a.conf", "unused: ["),
+        ("roster", "win: {host: w, winrm: True}\nlinux: h"),
+    ]);
+    let (status, said) = user.run(&["config", "show", "--roster", "roster", "linux"]);
+    assert_eq!((status, said.matches("; this run does not need that entry").count()), (0, 2), "{said}");
+}
+
+#[test]
+fn a_retry_asks_for_what_the_last_run_did() {
+    let settings = ("provision.toml", "master_python = '/nonexistent'\nssh.config = '/dev/null'");
+    let user = User::with(&[settings, ("list", "a=127.0.0.1:1\nb=127.0.0.1:2")]);
+    let run = |flags: &str| user.run(&Vec::from_iter(["--hosts", "list"].into_iter().chain(flags.split(' '))));
+    assert_eq!(run("a --apply").0, 1);
+    assert!(run("--retry-failed").1.contains("a was to be given its states"));
+    assert!(run("--retry-failed -d -y").1.contains("a was to be enrolled"));
+    let (_, retried) = run("--retry-failed --apply");
+    assert!(retried.contains("a: failed") && !retried.contains("b: failed"), "{retried}");
 }
 
 #[test]
@@ -120,7 +162,8 @@ fn each_link_leads_to_a_page_and_the_readme_lists_all() {
     let readme = fs::read_to_string(format!("{ROOT}/README.md")).unwrap();
     for (path, text) in pages() {
         let name = path.file_name().unwrap().to_str().unwrap();
-        assert!(name == "README.md" || readme.contains(&format!("(docs/{name})")), "{name} is not listed");
+        let place = path.strip_prefix(ROOT).unwrap().to_str().unwrap();
+        assert!(place == "README.md" || readme.contains(&format!("({place})")), "{place} is not listed");
         for link in matches(r"\]\(([^):]+)\)", &text) {
             let (file, anchor) = link.split_once('#').unwrap_or((&link, ""));
             let target = fs::read_to_string(path.with_file_name(if file.is_empty() { name } else { file }));
@@ -143,6 +186,7 @@ fn mistakes_are_explained() {
             "[web]\nprovider = 'saltify'\nid_pattern = 'web-[0-9]+'\n\n[slip]\nprovider = 'saltify'\nssh.usr = 'a'",
         ),
         ("fleet.map", "web:\n  - web-1\n - web-2\n"),
+        ("list", "web-1\n"),
         ("circle.map", "web:\n  - web-1: {requires: [web-2]}\n  - web-2: {requires: [web-1]}\n"),
     ]);
     let timing = Regex::new(r"(?m)^\[ *[0-9.]+s\] .*\n").unwrap();

@@ -5,7 +5,7 @@ use super::provider::Adapter;
 use super::{Error, Provider};
 use crate::commands::Opening;
 use crate::commands::remove::previewed;
-use crate::config::{Entry, Remarks, Role, typed_id};
+use crate::config::{Entry, Remarks, Role};
 use crate::error::{self as inner, Code};
 use crate::event::{Event, Observer};
 use crate::lifecycle::{self, Context, Goal, Report, Task};
@@ -112,11 +112,13 @@ impl Provisioner {
     }
 
     /// As `provision -p PROFILE NAME`. After a failure, all is as it was but for [`Error::left`].
+    ///
+    /// If the profile has `apply`, the codes `states_failed`, `states_unknown` and `minion_lost` leave it enrolled.
     pub async fn enrol(&self, profile: &str, name: &str) -> Result<Minion, Error> {
         let work = async {
             let (context, entry) = self.open(name, Some(profile))?;
             let resolved = context.settings.resolve(&entry, &context.overrides)?;
-            let mut remarks = Remarks::default();
+            let mut remarks = Remarks::beside(context.settings.library.mistakes());
             remarks.add(&resolved.remarks);
             remarks.tell(&context.events);
             let plan = context.plan(resolved).await?;
@@ -149,10 +151,10 @@ impl Provisioner {
     }
 
     fn open(&self, name: &str, profile: Option<&str>) -> inner::Result<(Arc<Context>, Entry)> {
-        let name = typed_id(name)?;
+        let entry = Entry::typed(name, profile)?;
         let mut opening = self.opening.clone();
         self.assignments.iter().try_for_each(|assignment| opening.overrides.assign(assignment))?;
-        Ok((opening.open(self.notes.clone())?, Entry::new(name, profile)))
+        Ok((opening.open(self.notes.clone())?, entry))
     }
 }
 

@@ -48,6 +48,7 @@ pub async fn run(command: &AgentCommand, context: &Context, terminal: &Terminal)
             )
         }
         AgentCommand::List => (agents.list(events)?, "the cache has no agents"),
+        AgentCommand::Remove { agents } => (remove(context, agents).await?, "there is nothing to remove"),
         AgentCommand::Prune { all } => (prune(context, *all).await?, "there is nothing to remove"),
     };
     terminal.end_progress(None);
@@ -76,8 +77,29 @@ async fn prune(context: &Context, all: bool) -> Result<Vec<Agent>> {
     let is_newest = |agent: &Agent| {
         cached.iter().rfind(|other| other.arch == agent.arch).is_some_and(|newest| newest.sha256 == agent.sha256)
     };
-    let removed =
-        context.agents.prune(|agent| in_use.contains(&agent.version) || is_newest(agent), &context.events).await?;
+    keep_only(context, |agent| in_use.contains(&agent.version) || is_newest(agent)).await
+}
+
+/// One that is not there has been removed already.
+async fn remove(context: &Context, names: &[String]) -> Result<Vec<Agent>> {
+    // A shorter start, such as 3007, is rather a line of Salt.
+    let is_digest = |name: &str| name.len() >= 8 && name.chars().all(|c| c.is_ascii_hexdigit());
+    let is_named = |agent: &Agent, name: &String| match name.parse::<Version>() {
+        Ok(version) => agent.is_release(&version),
+        Err(_) => agent.sha256.to_string().starts_with(&name.to_lowercase()),
+    };
+    if let Some(wrong) = names.iter().find(|name| name.parse::<Version>().is_err() && !is_digest(name)) {
+        return Err(Error::new(
+            Code::Usage,
+            format!("{wrong:?} is neither a version nor 8 or more digits of a SHA-256"),
+        )
+        .hint("`provision agent list` shows both"));
+    }
+    keep_only(context, |agent| !names.iter().any(|name| is_named(agent, name))).await
+}
+
+async fn keep_only(context: &Context, keep: impl Fn(&Agent) -> bool) -> Result<Vec<Agent>> {
+    let removed = context.agents.prune(keep, &context.events).await?;
     if !removed.is_empty() {
         context
             .events

@@ -10,7 +10,7 @@ use super::setup::{self, options, usage};
 use super::summary::Ending;
 use super::terminal::Terminal;
 use crate::commands::rollout::{Job, Rollout, check_distinct};
-use crate::commands::{enrol, recover, remove};
+use crate::commands::{Tally, enrol, recover, remove};
 use crate::config::{Entry, Role};
 use crate::error::{Code, Error, Result, nearest};
 use crate::lifecycle::{Context, Goal, Options};
@@ -27,12 +27,30 @@ pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Endi
         instance: cli.instance.clone(),
         ..options(&cli.run)
     };
-    let context = setup::context(&cli.common, &cli.machine, options, terminal)?;
+    let context = setup::context(&cli.common, &cli.machine.with(&cli.states), options, terminal)?;
 
-    let entries = cli.selection.entries(&context)?;
+    let tally = cli.selection.inventory()?.and_then(|inventory| Tally::of(&context, &inventory));
+    let mut entries = cli.selection.entries(&context).await?;
+    if cli.retry_failed {
+        let no_file =
+            || usage("--retry-failed is about the last run of a file", "name it with -m, --roster or --hosts");
+        tally.as_ref().ok_or_else(no_file)?.keep_unfinished(&mut entries, cli.destroy)?;
+        if entries.is_empty() {
+            context.events.note("its last run has left nothing undone");
+            return Ok(None);
+        }
+    }
     let rollout =
         if cli.destroy { removal(&context, cli, &entries).await? } else { enrolment(&context, cli, &entries).await? };
-    Ok(rollout::run(&context, rollout, &cli.run, terminal).await)
+    let Some(tally) = tally else { return Ok(rollout::run(&context, rollout, &cli.run, terminal).await.ending()) };
+
+    let taken = tally.begin(&entries, &rollout.jobs, cli.destroy).await;
+    let summary = rollout::run(&context, rollout, &cli.run, terminal).await;
+    tally.note(&taken, |id| !summary.unfinished.contains(id)).await;
+    if (1..taken.len()).contains(&summary.unfinished.len()) && !cli.run.dry_run {
+        context.events.note("with --retry-failed, the same command takes only the machines that are not done");
+    }
+    Ok(summary.ending())
 }
 
 async fn removal(context: &Context, cli: &Cli, entries: &[Entry]) -> Result<Rollout> {
@@ -67,7 +85,8 @@ fn check_usage(cli: &Cli) -> Result<()> {
     if cli.destroy || cli.selection.profile.is_some() {
         return Ok(());
     }
-    Err(match nearest(first.as_str(), Cli::command().get_subcommands().map(clap::Command::get_name)) {
+    let program = Cli::command();
+    Err(match nearest(first.as_str(), program.get_subcommands().map(clap::Command::get_name).chain(["help"])) {
         Some(meant) if meant == first.as_str() => {
             usage(format!("`{meant}` comes after a flag"), format!("the command comes first: provision {meant} FLAGS"))
         }
@@ -75,9 +94,10 @@ fn check_usage(cli: &Cli) -> Result<()> {
             format!("there is no command `{first}`"),
             format!("did you mean `provision {meant}`? A machine needs a profile, such as -p saltify"),
         ),
-        None => {
-            usage("no profile is given", format!("for a machine that exists already: provision -p saltify {first}"))
-        }
+        None => usage(
+            "no profile is given",
+            format!("for a machine that exists already: provision -p saltify {}", cli.selection.names[0]),
+        ),
     })
 }
 
@@ -109,7 +129,7 @@ pub async fn change(
     if rollout.jobs.is_empty() || named.machine.host.is_some() {
         check_distinct(&rollout.jobs, &context)?;
     }
-    Ok(rollout::run(&context, rollout, &named.run, terminal).await)
+    Ok(rollout::run(&context, rollout, &named.run, terminal).await.ending())
 }
 
 pub async fn install_master(
@@ -120,9 +140,9 @@ pub async fn install_master(
 ) -> Result<Ending> {
     let options = Options { reinstall: *reinstall, ..options(&named.run) };
     let context = setup::context(common, &named.machine, options, terminal)?;
-    let entries = Vec::from_iter(setup::ids(&named.names)?.into_iter().map(|id| Entry::new(id, Some(profile))));
+    let entries = setup::entries(&named.names, Some(profile))?;
     let rollout = enrol::enrolment(&context, &entries, Some(Role::Master)).await?;
-    Ok(rollout::run(&context, rollout, &named.run, terminal).await)
+    Ok(rollout::run(&context, rollout, &named.run, terminal).await.ending())
 }
 
 pub async fn recover(named: &Named, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<Ending> {
@@ -132,7 +152,7 @@ pub async fn recover(named: &Named, common: &CommonArgs, terminal: &Arc<Terminal
     if rollout.jobs.is_empty() && !master_was_changing {
         context.events.note("no run was left unfinished");
     }
-    let ending = rollout::run(&context, rollout, &named.run, terminal).await;
+    let ending = rollout::run(&context, rollout, &named.run, terminal).await.ending();
     if named.names.is_empty() && !named.run.dry_run {
         recover::tidy(&context).await?;
     }

@@ -25,15 +25,15 @@ pub async fn rotate(args: &ChangeArgs, common: &CommonArgs, terminal: &Arc<Termi
 }
 
 pub async fn set_up_pillar(
-    dry_run: bool,
+    options: Options,
     may_restart: bool,
     common: &CommonArgs,
     terminal: &Arc<Terminal>,
 ) -> Result<()> {
-    let context = setup::context(common, &MachineArgs::default(), Options { dry_run, ..Options::default() }, terminal)?;
+    let context = setup::context(common, &MachineArgs::default(), options, terminal)?;
     for master in &context.masters.0 {
         let changes = commands::set_up_pillar(&context, master, may_restart).await?;
-        let outcome = match (changes.is_empty(), dry_run) {
+        let outcome = match (changes.is_empty(), context.options.dry_run) {
             (true, _) => Outcome::Unchanged,
             (_, true) => Outcome::Planned,
             _ => Outcome::Updated,

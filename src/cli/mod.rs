@@ -5,9 +5,10 @@ mod args;
 mod audit;
 mod bars;
 mod catalogue;
-mod former_flags;
+mod foreign_flags;
 mod machines;
 mod master;
+mod parsing;
 mod pillar;
 mod prompt;
 mod results;
@@ -26,7 +27,7 @@ mod word_order;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 use console::Style;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -38,11 +39,7 @@ use crate::lifecycle::{Goal, Options};
 
 /// For the binary alone: it is not part of the library's API.
 pub fn main() -> ExitCode {
-    let words = word_order::command_first(std::env::args_os().collect(), &Cli::command());
-    let cli = Cli::try_parse_from(words).unwrap_or_else(|error| match former_flags::advice(&error) {
-        Some(advice) => clap::Error::raw(error.kind(), advice).exit(),
-        None => error.exit(),
-    });
+    let cli = parsing::parse(std::env::args_os().collect());
     let terminal = Arc::new(Terminal::new(&cli.common));
     let runtime = tokio::runtime::Runtime::new().expect("the system can start threads");
     let result = runtime.block_on(async {
@@ -69,7 +66,7 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
     match &cli.command {
         None if cli.query => {
             let (context, timeout) = (context(&cli.machine)?, cli.machine.timeout.as_deref());
-            let names = status::names(&context, &cli.selection)?;
+            let names = status::names(&context, &cli.selection).await?;
             until_interrupted(terminal, status::run(&context, &names, timeout, terminal)).await
         }
         None if cli.list_providers || cli.list_profiles.is_some() => {
@@ -99,8 +96,9 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
         Some(Command::Master(MasterCommand::Rotate(args))) => {
             master::rotate(args, common, terminal).await.map(|()| None)
         }
-        Some(Command::Master(MasterCommand::SetupPillar { dry_run, no_restart, .. })) => {
-            master::set_up_pillar(*dry_run, !no_restart, common, terminal).await.map(|()| None)
+        Some(Command::Master(MasterCommand::SetupPillar { dry_run, no_restart, yes })) => {
+            let options = Options { dry_run: *dry_run, yes: *yes, ..Options::default() };
+            master::set_up_pillar(options, !no_restart, common, terminal).await.map(|()| None)
         }
         Some(Command::Pillar(args)) => {
             until_interrupted(terminal, pillar::run(args, &*context(&MachineArgs::default())?, terminal)).await
@@ -120,7 +118,7 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
                 .map(|()| None)
         }
         Some(Command::Config(ConfigCommand::Show { selection, machine })) => {
-            show::plans(&*context(machine)?, selection, terminal).map(|()| None)
+            show::plans(&*context(machine)?, selection, terminal).await.map(|()| None)
         }
         Some(Command::Roster { globs, write }) => {
             let context = context(&MachineArgs::default())?;

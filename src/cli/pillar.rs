@@ -7,6 +7,7 @@ use super::args::PillarArgs;
 use super::setup;
 use super::summary::Ending;
 use super::terminal::Terminal;
+use crate::commands::{Reader, readers};
 use crate::config::Entry;
 use crate::error::{Class, Result};
 use crate::lifecycle::{Context, asker};
@@ -14,7 +15,10 @@ use crate::master::Environment;
 
 /// Fails if any of it does not render.
 pub async fn run(args: &PillarArgs, context: &Context, terminal: &Terminal) -> Result<Ending> {
-    let id = setup::ids(std::slice::from_ref(&args.name))?.remove(0);
+    if let Some(key) = &args.who {
+        return show_readers(key, context, terminal).await;
+    }
+    let id = setup::ids(args.name.as_slice())?.remove(0);
     let plan = match context.store.record(&id)?.filter(|_| args.profile.is_none()) {
         Some(record) => context.plan_for(&record).await?,
         None => {
@@ -57,6 +61,33 @@ pub async fn run(args: &PillarArgs, context: &Context, terminal: &Terminal) -> R
     }
     let is_broken = !preview.errors.is_empty() || preview.environments.iter().any(|it| !it.errors.is_empty());
     Ok(is_broken.then_some(Class::Failed))
+}
+
+/// Fails if any id's pillar does not render, since the list may then lack that id.
+async fn show_readers(key: &str, context: &Context, terminal: &Terminal) -> Result<Ending> {
+    let (mut count, mut is_whole) = (0, true);
+    let show = |reader: Reader| {
+        (count, is_whole) = (count + usize::from(reader.can_read()), is_whole && reader.errors.is_empty());
+        let Reader { id, given, environments, errors } = &reader;
+        if terminal.json {
+            return terminal.print_json(&reader);
+        }
+        terminal.print(&match (given, environments.join(", ")) {
+            (true, _) => format!("{id}: is given it"),
+            (false, names) if names.is_empty() => format!("{id}: not known"),
+            (false, names) => format!("{id}: can ask for it in {names}"),
+        });
+        errors.iter().for_each(|error| terminal.print(&format!("  error: {error}")));
+    };
+    readers(context, key, show).await?;
+    context.events.note(match count {
+        0 => format!(
+            "no accepted id can read {key}; a key within another is written as in pillar.get, such as db:password"
+        ),
+        1 => format!("1 accepted id can read {key}"),
+        _ => format!("{count} accepted ids can read {key}"),
+    });
+    Ok((!is_whole).then_some(Class::Failed))
 }
 
 fn heading(environment: &Environment) -> String {

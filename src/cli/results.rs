@@ -1,8 +1,9 @@
 //! How each machine's ending is shown.
 
 use super::terminal::Terminal;
+use crate::error::Code;
 use crate::lifecycle::Report;
-use crate::model::Outcome;
+use crate::model::{Outcome, Stage};
 
 pub fn show(report: &Report, terminal: &Terminal) {
     show_among(report, 0, terminal);
@@ -14,12 +15,14 @@ pub fn show_among(report: &Report, alike: usize, terminal: &Terminal) {
     if let Some(error) = report.error.as_ref().filter(|_| alike <= 3 || !report.left.is_empty() || !terminal.has_bars())
     {
         terminal.error(Some(&report.id), error, &report.left);
+        report.saved_log.iter().for_each(|path| terminal.detail("log:", &path.to_string_lossy()));
     }
     if terminal.json {
         return terminal.print_json(report);
     }
     let Report { id, outcome, seconds, .. } = report;
-    let details = match (&report.error, &report.agent_version, report.trust) {
+    let failure = report.error.as_ref().filter(|error| error.stage != Some(Stage::Apply));
+    let details = match (failure, &report.agent_version, report.trust) {
         (Some(error), ..) => {
             format!(" at {} ({})", error.stage.map_or(String::new(), |stage| stage.to_string()), error.code.name())
         }
@@ -28,7 +31,13 @@ pub fn show_among(report: &Report, alike: usize, terminal: &Terminal) {
         (None, Some(version), None) => format!(" in {seconds:.1} s (Salt {version}, no minion)"),
         _ => format!(" in {seconds:.1} s"),
     };
-    terminal.print(&format!("{id}: {outcome}{details}"));
+    let states = match (&report.states, report.error.as_ref().filter(|_| failure.is_none())) {
+        (Some(states), error) if states.has_run() && error.is_none_or(|error| error.code == Code::StatesFailed) => {
+            format!("; {}", states.totals())
+        }
+        (_, error) => error.map_or(String::new(), |error| format!("; failed at apply ({})", error.code.name())),
+    };
+    terminal.print(&format!("{id}: {}{details}{states}", report.word()));
     if [Outcome::Planned, Outcome::Updated].contains(outcome) {
         report.changes.iter().for_each(|change| terminal.print(&format!("  - {change}")));
     }

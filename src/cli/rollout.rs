@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::args::RunArgs;
 use super::results::show_among;
-use super::summary::{Ending, Summary};
+use super::summary::Summary;
 use super::terminal::Terminal;
 use crate::commands::rollout::{self, Pace, Rollout};
 use crate::lifecycle::{Context, Report};
 
-pub async fn run(context: &Arc<Context>, rollout: Rollout, args: &RunArgs, terminal: &Terminal) -> Ending {
+pub async fn run(context: &Arc<Context>, rollout: Rollout, args: &RunArgs, terminal: &Terminal) -> Summary {
     let pace = Pace { at_once: args.jobs.get().into(), max_failures: args.max_failures.map(usize::from) };
     let (mut summary, all) = (Summary::default(), rollout.jobs.len());
     let show_totals =
@@ -24,5 +24,5 @@ pub async fn run(context: &Arc<Context>, rollout: Rollout, args: &RunArgs, termi
     if all > 1 {
         summary.show(terminal);
     }
-    summary.ending()
+    summary
 }

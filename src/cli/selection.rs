@@ -16,10 +16,10 @@ impl Selection {
         })
     }
 
-    pub fn entries(&self, context: &Context) -> Result<Vec<Entry>> {
+    pub async fn entries(&self, context: &Context) -> Result<Vec<Entry>> {
         let mut entries = match self.inventory()? {
-            Some(inventory) => inventory.select(&self.names, &context.settings.config_dir)?,
-            None => setup::ids(&self.names)?.into_iter().map(|id| Entry::new(id, None)).collect(),
+            Some(inventory) => context.select(&inventory, &self.names).await?,
+            None => setup::entries(&self.names, None)?,
         };
         if let Some(profile) = &self.profile {
             entries.iter_mut().for_each(|entry| entry.profile = Some(profile.clone()));

@@ -7,7 +7,7 @@ use super::args::{CommonArgs, MachineArgs, RunArgs};
 use super::prompt::TtyPrompter;
 use super::terminal::Terminal;
 use crate::commands::Opening;
-use crate::config::{Overrides, SshSettings, typed_id};
+use crate::config::{Entry, Overrides, SshSettings};
 use crate::error::{Code, Error, Result};
 use crate::lifecycle::{Context, Options};
 use crate::model::{MinionId, Version};
@@ -17,7 +17,7 @@ pub fn usage(message: impl Into<String>, hint: impl Into<String>) -> Error {
 }
 
 pub fn options(run: &RunArgs) -> Options {
-    Options { dry_run: run.dry_run, keep_on_failure: run.keep_on_failure, ..Options::default() }
+    Options { dry_run: run.dry_run, keep_on_failure: run.keep_on_failure, yes: run.yes, ..Options::default() }
 }
 
 pub fn context(
@@ -59,6 +59,7 @@ fn overrides(common: &CommonArgs, machine: &MachineArgs) -> Result<Overrides> {
         ("--agent", agent_key(machine.agent.as_deref().unwrap_or_default()), &machine.agent),
         ("--wait", "wait", &machine.wait),
         ("--timeout", "timeout", &machine.timeout),
+        ("--apply", "apply", &machine.apply),
     ] {
         if let Some(value) = value {
             overrides.text(flag, key, value);
@@ -86,6 +87,13 @@ pub fn agent_key(agent: &str) -> &'static str {
 }
 
 /// In order, each once.
+pub fn entries(names: &[String], profile: Option<&str>) -> Result<Vec<Entry>> {
+    indexmap::IndexSet::<_>::from_iter(names).into_iter().map(|name| Entry::typed(name, profile)).collect()
+}
+
+/// For machines on record, which are logged in to as that says.
 pub fn ids(names: &[String]) -> Result<Vec<MinionId>> {
-    Ok(names.iter().map(|name| typed_id(name)).collect::<Result<indexmap::IndexSet<_>>>()?.into_iter().collect())
+    Ok(indexmap::IndexSet::<_>::from_iter(entries(names, None)?.into_iter().map(|entry| entry.name))
+        .into_iter()
+        .collect())
 }

@@ -11,19 +11,28 @@ use crate::config::{Entry, Explained, Plan, Remarks, masked};
 use crate::error::{Result, harmless, harmless_json};
 use crate::lifecycle::Context;
 
-pub fn plans(context: &Context, selection: &Selection, terminal: &Terminal) -> Result<()> {
-    let entries = selection.entries(context)?;
-    if entries.first().is_none_or(|entry| entry.profile.is_none()) {
-        return Err(usage("no profile and machine are named", "add -p PROFILE NAME, -m MAP or --roster FILE"));
+pub async fn plans(context: &Context, selection: &Selection, terminal: &Terminal) -> Result<()> {
+    const NAME_ONE: &str = "add -p PROFILE NAME, -m MAP or --roster FILE";
+    let entries = selection.entries(context).await?;
+    if entries.is_empty() {
+        return Err(usage("no machine is named", NAME_ONE));
     }
     // Nothing is printed unless all resolve.
-    let (mut remarks, mut shown) = (Remarks::default(), String::new());
+    let (mut remarks, mut shown) = (Remarks::beside(context.settings.library.mistakes()), String::new());
     for entry in &entries {
-        let resolved = context.settings.resolve(entry, &context.overrides)?;
+        let resolved = match &entry.profile {
+            Some(_) => context.settings.resolve(entry, &context.overrides)?,
+            None => {
+                let unknown =
+                    || usage(format!("there is no record of {}, and no profile is named", entry.name), NAME_ONE);
+                let record = context.store.record(&entry.name)?.ok_or_else(unknown)?;
+                context.resolve_record(&record, None, &context.overrides).await?
+            }
+        };
         remarks.add(&resolved.remarks);
         let values = resolved.explain();
         let plan = resolved.into_outline()?;
-        plan.check_id_pattern()?;
+        entry.profile.iter().try_for_each(|_| plan.check_id_pattern())?;
         shown += &if terminal.json {
             format!("{}\n", harmless_json(&as_json(&plan, entry, values)))
         } else {

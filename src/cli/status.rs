@@ -15,9 +15,9 @@ use crate::lifecycle::Context;
 const PATIENCE: Duration = Duration::from_secs(15);
 
 /// The ids that `-Q` is about, which a map may not spell as they are.
-pub fn names(context: &Context, selection: &Selection) -> Result<Vec<String>> {
+pub async fn names(context: &Context, selection: &Selection) -> Result<Vec<String>> {
     let id = |entry: &Entry| Ok(context.settings.resolve(entry, &context.overrides)?.into_outline()?.id.to_string());
-    selection.entries(context)?.iter().map(id).collect()
+    selection.entries(context).await?.iter().map(id).collect()
 }
 
 /// Succeeds only if every minion answers and none has drifted.

@@ -1,11 +1,13 @@
 //! How a fleet's run ended: the totals, and the failures by cause.
 
-use indexmap::IndexMap;
+use std::collections::HashSet;
+
+use indexmap::{IndexMap, IndexSet};
 
 use super::terminal::{Terminal, table};
-use crate::error::{Class, Code};
+use crate::error::{Class, Code, Error};
 use crate::lifecycle::Report;
-use crate::model::{MinionId, Outcome};
+use crate::model::{MinionId, Stage};
 
 /// `None` is success.
 pub type Ending = Option<Class>;
@@ -18,37 +20,32 @@ pub struct Summary {
     outcomes: IndexMap<String, usize>,
     causes: IndexMap<(&'static str, String), Vec<MinionId>>,
     endings: Vec<Ending>,
+    pub unfinished: HashSet<MinionId>,
 }
 
 impl Summary {
     /// Returns how many machines have had its cause of failure.
     pub fn add(&mut self, report: &Report) -> usize {
         let is_skipped = report.error.as_ref().is_some_and(|error| error.code == Code::Skipped);
-        *self
-            .outcomes
-            .entry(if is_skipped { "skipped".into() } else { Outcome::to_string(&report.outcome) })
-            .or_default() += 1;
+        let outcome = match &report.error {
+            _ if is_skipped => "skipped".into(),
+            Some(error) if error.stage == Some(Stage::Apply) => "failed at apply".into(),
+            _ => report.word(),
+        };
+        *self.outcomes.entry(outcome).or_default() += 1;
         // A skipped machine shares the ending of the one that failed.
         let ending = report.error.as_ref().map(|error| error.class());
         if !is_skipped && !self.endings.contains(&ending) {
             self.endings.push(ending);
         }
         let Some(error) = &report.error else { return 0 };
-        let is_own = |word: &str| {
-            let name = word.trim_matches(|c: char| !c.is_alphanumeric());
-            let name = name.rsplit('@').next().unwrap_or(name);
-            let is =
-                |own: &str| name.strip_prefix(own).is_some_and(|rest| rest.is_empty() || rest.starts_with([':', ']']));
-            name.starts_with("SHA256:") || is(report.id.as_str()) || report.host.as_deref().is_some_and(is)
+        self.unfinished.insert(report.id.clone());
+        let note = |cause| {
+            let machines = self.causes.entry((error.code.name(), cause)).or_default();
+            machines.push(report.id.clone());
+            machines.len()
         };
-        let cause = Vec::from_iter(error.message.split(' ').map(|word| match word {
-            _ if !is_own(word) => word,
-            _ if word.ends_with(':') => "…:",
-            _ => "…",
-        }));
-        let machines = self.causes.entry((error.code.name(), cause.join(" "))).or_default();
-        machines.push(report.id.clone());
-        machines.len()
+        causes(report, error).into_iter().map(note).min().unwrap_or_default()
     }
 
     pub fn count(&self) -> usize {
@@ -64,6 +61,7 @@ impl Summary {
             [] => None,
             [ending] => *ending,
             mixed if mixed.contains(&Some(Class::Interrupted)) => Some(Class::Interrupted),
+            mixed if mixed.iter().flatten().all(|class| *class == Class::Unapplied) => Some(Class::Unapplied),
             _ => Some(Class::Failed),
         }
     }
@@ -94,10 +92,54 @@ impl Summary {
     }
 }
 
+/// Each state that failed by itself; or else the message, without what is particular to this machine.
+fn causes(report: &Report, error: &Error) -> IndexSet<String> {
+    let failed = report.states.iter().flat_map(|states| &states.failed);
+    let own = failed.filter(|state| !state.comment.starts_with("One or more requisite failed"));
+    let states = IndexSet::from_iter(own.filter_map(|state| state.name()));
+    if !states.is_empty() {
+        return states;
+    }
+    let is_own = |word: &str| {
+        let name = word.trim_matches(|c: char| !c.is_alphanumeric());
+        let name = name.rsplit('@').next().unwrap_or(name);
+        let is = |own: &str| name.strip_prefix(own).is_some_and(|rest| rest.is_empty() || rest.starts_with([':', ']']));
+        name.starts_with("SHA256:") || is(report.id.as_str()) || report.host.as_deref().is_some_and(is)
+    };
+    let words = error.message.split(' ').map(|word| match word {
+        _ if !is_own(word) => word,
+        _ if word.ends_with(':') => "…:",
+        _ => "…",
+    });
+    [Vec::from_iter(words).join(" ")].into()
+}
+
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
-    use crate::error::Error;
+    use crate::model::{Outcome, States};
+
+    #[test]
+    fn machines_are_grouped_by_the_state_that_failed() {
+        let mut summary = Summary::default();
+        for (id, failing) in [("a", &["nginx", "ntp"][..]), ("b", &["nginx"]), ("c", &[])] {
+            let failed = |name: &&str| (format!("pkg_|-{name}_|-x_|-y"), json!({"result": false, "__sls__": "web"}));
+            let states = States::read(&failing.iter().map(failed).collect(), &str::to_owned);
+            let error = states.trouble().map(|trouble| Error::new(Code::StatesFailed, trouble).during(Stage::Apply));
+            let report = Report::new(&id.parse().unwrap());
+            summary.add(&Report { outcome: Outcome::Enrolled, states: Some(states), error, ..report });
+        }
+        let expected = "
+3 machines: 2 failed at apply, 1 enrolled
+COUNT  CODE           CAUSE AND MACHINES
+2      states_failed  nginx (SLS web)
+                        a, b
+1      states_failed  ntp (SLS web)
+                        a";
+        assert_eq!((summary.lines().join("\n").as_str(), summary.ending()), (expected, Some(Class::Unapplied)));
+    }
 
     #[test]
     fn having_nothing_to_do_is_a_success() {

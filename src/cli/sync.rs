@@ -12,7 +12,7 @@ use crate::lifecycle::Options;
 
 pub async fn run(args: &SyncArgs, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<Ending> {
     let options = Options { dry_run: args.dry_run, keep_machine: true, ..Options::default() };
-    let context = setup::context(common, &args.machine, options, terminal)?;
+    let context = setup::context(common, &args.machine.with(&args.states), options, terminal)?;
     let mut follower = Follower {
         profile: args.profile.clone(),
         most_removals: args.max_removals,

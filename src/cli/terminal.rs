@@ -48,6 +48,10 @@ pub fn table(header: &[&str], rows: &[Vec<String>]) -> Vec<String> {
     rows.iter().map(line).collect()
 }
 
+pub fn failure_json(error: &Error) -> serde_json::Value {
+    serde_json::json!({"id": null, "outcome": "failed", "error": error})
+}
+
 fn doing(stage: Stage) -> &'static str {
     match stage {
         Stage::Acquire => "finding the machine",
@@ -62,6 +66,7 @@ fn doing(stage: Stage) -> &'static str {
         Stage::Prove => "waiting for it to answer",
         Stage::Finish => "running its first actions",
         Stage::Commit => "saving the record",
+        Stage::Apply => "applying its states",
         Stage::Undo => "taking back the changes",
         Stage::Revoke => "revoking the key",
         Stage::Remove => "removing",
@@ -171,18 +176,20 @@ impl Terminal {
         for line in &error.log {
             self.err(&format!("  | {}", harmless(line)));
         }
-        for (label, text) in
-            error.hint.iter().map(|hint| ("hint:", hint)).chain(left.iter().map(|left| ("left:", left)))
-        {
-            self.err(&format!("  {} {}", style(label).cyan().for_stderr(), harmless(text)));
-        }
+        error.hint.iter().for_each(|hint| self.detail("hint:", hint));
+        left.iter().for_each(|left| self.detail("left:", left));
+    }
+
+    /// A line beneath an error.
+    pub fn detail(&self, label: &str, text: &str) {
+        self.err(&format!("  {} {}", style(label).cyan().for_stderr(), harmless(text)));
     }
 
     /// An error that is about no one machine.
     pub fn failure(&self, error: &Error) {
         self.error(None, error, &[]);
         if self.json {
-            self.print_json(&serde_json::json!({"id": null, "outcome": "failed", "error": error}));
+            self.print_json(&failure_json(error));
         }
     }
 

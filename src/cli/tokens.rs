@@ -9,15 +9,15 @@ use serde_json::json;
 use super::args::{CommonArgs, CreateArgs, MachineArgs, ServeArgs, TokenCommand, url_of};
 use super::setup::{self, usage};
 use super::terminal::Terminal;
-use crate::config::{Entry, Overrides, Plan};
+use crate::config::{Entry, Overrides, Plan, typed_id};
 use crate::error::{Code, Result};
 use crate::lifecycle::{Context, Options};
 use crate::model::{Destination, random_token, seconds_since_1970};
 use crate::serve::{self, AuditLog, DEFAULT_PORT, Identity, Ledger, Scope, Terms};
 
-const MOST_USES: u16 = 10_000;
 /// The settings that mean something for a machine that calls us.
-const KEPT_KEYS: [&str; 6] = ["minion", "grains", "agent", "keysize", "answer_timeout", "enable_cloud_grains"];
+const KEPT_KEYS: [&str; 8] =
+    ["minion", "grains", "agent", "keysize", "answer_timeout", "enable_cloud_grains", "apply", "apply_timeout"];
 
 pub async fn serve(args: &ServeArgs, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<()> {
     let machine = MachineArgs { agent: args.agent.clone(), ..MachineArgs::default() };
@@ -61,12 +61,9 @@ pub async fn run(command: &TokenCommand, common: &CommonArgs, context: &Context,
 }
 
 async fn create(args: &CreateArgs, common: &CommonArgs, context: &Context, terminal: &Terminal) -> Result<()> {
-    if args.uses.get() > MOST_USES {
-        return Err(usage("a token has at most 10,000 uses", "make several"));
-    }
     let (scope, sample) = match &args.pattern {
         Some(pattern) => (Scope::Pattern(pattern.clone()), "any".parse().expect("a valid id")),
-        None => setup::ids(args.name.as_slice()).map(|ids| (Scope::Name(ids[0].clone()), ids[0].clone()))?,
+        None => typed_id(args.name.as_deref().unwrap_or_default()).map(|id| (Scope::Name(id.clone()), id))?,
     };
     let (ledger, now) = (Ledger::new(&context.store), seconds_since_1970());
     let mut terms = Terms {
@@ -111,7 +108,8 @@ async fn create(args: &CreateArgs, common: &CommonArgs, context: &Context, termi
 fn kept_settings(args: &CreateArgs, common: &CommonArgs) -> Result<Vec<String>> {
     let mut kept = Vec::new();
     let agent = args.agent.iter().map(|agent| format!("{}={agent}", setup::agent_key(agent)));
-    for assignment in common.set.iter().cloned().chain(agent) {
+    let apply = args.states.apply.iter().map(|states| format!("apply={states}"));
+    for assignment in common.set.iter().cloned().chain(agent).chain(apply) {
         Overrides::default().assign(&assignment)?;
         let (key, value) = assignment.split_once('=').expect("just read");
         if !KEPT_KEYS.contains(&key.split('.').next().unwrap_or_default()) {
@@ -132,9 +130,7 @@ fn kept_settings(args: &CreateArgs, common: &CommonArgs) -> Result<Vec<String>> 
 fn check_plan(plan: &Plan, is_named: bool, context: &Context) -> Result<()> {
     plan.check_can_join()?;
     if plan.actions.any_at_enrolment() {
-        context
-            .events
-            .warn("a join carries out no first actions, such as file_map or start_action; minion.startup_states works");
+        context.events.warn("a join carries out no first actions, such as file_map or start_action; `apply` works");
     }
     if is_named { plan.check_id_pattern() } else { Ok(()) }
 }

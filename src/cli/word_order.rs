@@ -8,7 +8,7 @@ use clap::{Arg, Command};
 pub fn command_first(mut words: Vec<OsString>, program: &Command) -> Vec<OsString> {
     let mut place = 1;
     while let Some(word) = words.get(place).and_then(|word| word.to_str()) {
-        if program.find_subcommand(word).is_some() {
+        if word == "help" || program.find_subcommand(word).is_some() {
             words[1..=place].rotate_right(1);
             break;
         }

@@ -8,7 +8,7 @@ use crate::model::MinionId;
 
 /// `role` takes the place of each profile's own.
 pub async fn enrolment(context: &Context, entries: &[Entry], role: Option<Role>) -> Result<Rollout> {
-    let (mut jobs, mut remarks) = (Vec::new(), Remarks::default());
+    let (mut jobs, mut remarks) = (Vec::new(), Remarks::beside(context.settings.library.mistakes()));
     for entry in entries {
         let resolved = context.settings.resolve(entry, &context.overrides)?;
         remarks.add(&resolved.remarks);

@@ -28,6 +28,10 @@ pub async fn recover_master(change: &Change<'_>) -> Result<bool> {
         return Ok(store.master_change()?.is_some());
     }
     let _lock = change.until_cancelled(store.lock_master_change(&change.context.events)).await?;
+    let restarts = |left: &MasterChange| !matches!(left.kind, ChangeKind::Sign { switched: false, .. });
+    if let Some(left) = store.master_change()?.filter(restarts) {
+        change.context.confirm_restart(left.master, "to take back a change that was cut short").await?;
+    }
     change.go_back().await
 }
 

@@ -27,6 +27,8 @@ pub async fn set_up_pillar(context: &Context, named: &Location, may_restart: boo
     }
     if context.options.dry_run {
         return Ok(changes);
+    } else if restarts {
+        context.confirm_restart(named, "so that it can keep each machine's pillar").await?;
     }
     let restart = async || {
         control.restart().await?;

@@ -56,7 +56,7 @@ fn host_key_lines(record: &Record, login: &Login) -> Vec<String> {
 async fn target(context: &Context, record: &Record, login: &Login, known_hosts: &Path) -> Result<(String, Value)> {
     // The record alone will do, if its profile has gone.
     let outline =
-        context.resolve_record(record, None, &Default::default()).and_then(|resolved| resolved.into_outline());
+        context.resolve_record(record, None, &Default::default()).await.and_then(|resolved| resolved.into_outline());
     // An agent that was there before the profile had a prefix has stayed in the usual folder.
     let mut folders =
         Vec::from_iter(outline.iter().map(|plan| plan.agent.folder.clone()).chain([AgentFolder::default()]));

@@ -58,6 +58,7 @@ async fn forward(change: &Change<'_>) -> Result<Outcome> {
         return Ok(Outcome::Planned);
     }
 
+    context.confirm_restart(&context.masters, "with a new key").await?;
     control.discard_old_key(pki_dir).await?;
     change.will(ChangeKind::Rotate { pki_dir: pki_dir.to_owned() })?;
     let key = master.first().replace_own_key().await?;

@@ -37,6 +37,7 @@ async fn forward(change: &Change<'_>) -> Result<Outcome> {
         return Ok(Outcome::Planned);
     }
 
+    context.confirm_restart(&context.masters, &format!("with signing on, and then {} minions", minions.len())).await?;
     change.will(ChangeKind::Sign { minions: minions.clone(), switched: false })?;
     let key = master.first().provide_signing_key().await?;
     let mut staged = change.each(context, Task::Visit(Errand::StageSigningKey(key.clone())), &minions).await?;

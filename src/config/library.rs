@@ -4,6 +4,7 @@ use std::path::Path;
 
 use indexmap::IndexSet;
 
+use super::broken::Broken;
 use super::inventory::{Dialect, Layer};
 use super::node::{Node, Origin, Table, Value};
 use super::salt::CloudFiles;
@@ -26,14 +27,43 @@ pub enum Kind {
 pub struct Library {
     providers: Table,
     profiles: Table,
+    broken_providers: Vec<Broken>,
+    broken_profiles: Vec<Broken>,
     /// A mistake in these stops only those who need them.
     cloud: Result<CloudFiles>,
 }
 
 impl Library {
     pub fn load(folder: &Path, config_dir: &Path) -> Result<Self> {
-        let (providers, profiles) = (read_named(folder, "providers")?, read_named(folder, "profiles")?);
-        Ok(Self { providers, profiles, cloud: CloudFiles::load(config_dir) })
+        let (mut broken_providers, mut broken_profiles) = (Vec::new(), Vec::new());
+        let providers = read_named(folder, "providers", &mut broken_providers)?;
+        let profiles = read_named(folder, "profiles", &mut broken_profiles)?;
+        Ok(Self { providers, profiles, broken_providers, broken_profiles, cloud: CloudFiles::load(config_dir) })
+    }
+
+    /// Each mistake that stops only those who need its entry.
+    pub fn mistakes(&self) -> impl Iterator<Item = &Error> {
+        let of = |kind| self.broken(kind, Dialect::Ours).iter().chain(self.broken(kind, Dialect::SaltCloud));
+        of(Kind::Provider).chain(of(Kind::Profile)).map(|broken| &broken.error)
+    }
+
+    fn broken(&self, kind: Kind, dialect: Dialect) -> &[Broken] {
+        match (dialect, kind, &self.cloud) {
+            (Dialect::Ours, Kind::Provider, _) => &self.broken_providers,
+            (Dialect::Ours, Kind::Profile, _) => &self.broken_profiles,
+            (Dialect::SaltCloud, Kind::Provider, Ok(cloud)) => &cloud.broken_providers,
+            (Dialect::SaltCloud, Kind::Profile, Ok(cloud)) => &cloud.broken_profiles,
+            (Dialect::SaltCloud, _, Err(_)) => &[],
+        }
+    }
+
+    fn check_whole(&self, kind: Kind, dialect: Dialect, concerns: impl Fn(&Broken) -> bool) -> Result<()> {
+        self.broken(kind, dialect).iter().find(|broken| concerns(broken)).map_or(Ok(()), |it| Err(it.error.clone()))
+    }
+
+    /// salt-cloud's globals, which a map's template finds in `opts`.
+    pub fn globals(&self) -> serde_json::Value {
+        self.cloud().map_or_else(|_| Node::empty().to_json(), |cloud| cloud.globals.to_json())
     }
 
     /// A provider of the driver `custom` and a profile for it. The settings may add to either, but not redefine it.
@@ -73,6 +103,8 @@ impl Library {
     }
 
     fn listed(&self, kind: Kind, key: &str) -> Result<Vec<(String, String)>> {
+        self.check_whole(kind, Dialect::Ours, |_| true)?;
+        self.check_whole(kind, Dialect::SaltCloud, |_| true)?;
         let inherited = |name: &str| {
             let (_, layers) = self.lineage(kind, name, None).ok()?;
             layers.iter().rev().find_map(|layer| layer.node.get::<String>(key).ok()?)
@@ -95,9 +127,11 @@ impl Library {
         let found = |name: &str, node: &Node, dialect| Some((name.to_owned(), Layer { node: node.clone(), dialect }));
         let is_provider = kind == Kind::Provider;
         let alias = if is_provider { name.split(':').next().unwrap_or(name) } else { name };
+        self.check_whole(kind, Dialect::Ours, |broken| broken.may_concern(alias))?;
         if let Some(node) = if is_provider { self.providers.get(alias) } else { self.profiles.get(name) } {
             return Ok(found(alias, node, Dialect::Ours));
         }
+        self.check_whole(kind, Dialect::SaltCloud, |broken| broken.may_concern(alias))?;
         let built_in = BUILT_IN.contains(&alias).then(|| {
             let node = Node { value: Value::Text(alias.into()), origin: Origin::BuiltIn };
             node.nested_at(&[if is_provider { "driver" } else { "provider" }])
@@ -124,6 +158,8 @@ impl Library {
                 _ => Error::new(Code::Settings, message),
             };
             let Some((name, layer)) = self.find(kind, &name)? else {
+                self.check_whole(kind, Dialect::Ours, Broken::is_unread)?;
+                self.check_whole(kind, Dialect::SaltCloud, Broken::is_unread)?;
                 let (known, kind) = (self.names(kind)?, if kind == Kind::Provider { "provider" } else { "profile" });
                 let hint = match nearest(&name, known) {
                     Some(known) => format!("did you mean `{known}`?"),

@@ -2,6 +2,8 @@
 
 mod actions;
 mod agent;
+mod apply;
+mod broken;
 mod digitalocean;
 mod driver;
 mod extensions;
@@ -29,19 +31,20 @@ mod vault;
 
 pub use actions::ShellLine;
 pub use agent::{AgentChoice, AgentSettings, Transfer};
+pub use apply::Apply;
 pub use digitalocean::{DigitalOceanSettings, DnsSettings, Group, Interface, UserData};
 pub use driver::{Driver, PluginSettings, VagrantSettings};
 pub use extensions::Requirement;
 pub use id_pattern::IdPattern;
-pub use inventory::{Entry, Inventory, Listing};
+pub use inventory::{Contents, Entry, Inventory, Listing};
 pub use limits::Limits;
 pub use overrides::Overrides;
 pub use pillar::Pillar;
 pub use plan::{Keygen, Plan, Role};
 pub use read::{expand_home, parse_duration, typed_id};
-pub use resolved::{Explained, Resolved, masked};
-pub use salt::Remarks;
-pub use secret_source::{SecretSource, armoured};
+pub use resolved::{Explained, MASK, Resolved, masked, may_be_secret};
+pub use salt::{Remarks, Rendered, Template, read_table};
+pub use secret_source::{SecretSource, armoured, is_named_as_secret};
 pub use settings::Settings;
 pub use ssh::{Jumps, SshSettings};
 pub use text::read_text;

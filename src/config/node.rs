@@ -19,6 +19,8 @@ pub enum Origin {
         path: Arc<Path>,
         line: usize,
         base: Arc<Path>,
+        /// The key as the file has it, if that is not our own.
+        word: Option<&'static str>,
     },
     Flag(&'static str),
     BuiltIn,
@@ -27,7 +29,7 @@ pub enum Origin {
 /// Gives the origin of each line of a file. Relative paths in Salt's files start at the current folder.
 pub fn lines_of(path: &Path) -> impl Fn(usize) -> Origin + use<> {
     let (path, base): (Arc<Path>, Arc<Path>) = (path.into(), Origin::BuiltIn.base().into());
-    move |line| Origin::File { path: path.clone(), line, base: base.clone() }
+    move |line| Origin::File { path: path.clone(), line, base: base.clone(), word: None }
 }
 
 impl Origin {
@@ -37,6 +39,11 @@ impl Origin {
             Self::File { base, .. } => base.to_path_buf(),
             _ => std::env::current_dir().unwrap_or_default(),
         }
+    }
+
+    /// What the file calls our `key`.
+    pub fn word_for<'a>(&self, key: &'a str) -> &'a str {
+        if let Self::File { word: Some(word), .. } = self { word } else { key }
     }
 
     pub fn error(&self, message: impl Display) -> Error {
@@ -109,6 +116,19 @@ impl Node {
     /// Another value, from the same place.
     pub fn with(&self, value: Value) -> Self {
         Self { value, origin: self.origin.clone() }
+    }
+
+    /// A copy whose errors call it `theirs`.
+    pub fn called(&self, theirs: &'static str) -> Self {
+        let mut copy = self.clone();
+        if let Origin::File { word, .. } = &mut copy.origin {
+            *word = Some(theirs);
+        }
+        copy
+    }
+
+    pub fn word_for<'a>(&self, key: &'a str) -> &'a str {
+        self.at(key).map_or(key, |node| node.origin.word_for(key))
     }
 
     /// Lays `node` on top, at a dotted path.

@@ -7,6 +7,7 @@ use serde_json::{Map, Value as Json};
 
 use super::actions::Actions;
 use super::agent::AgentSettings;
+use super::apply::Apply;
 use super::driver::Driver;
 use super::extensions::Extensions;
 use super::id_pattern::IdPattern;
@@ -85,6 +86,8 @@ pub const KEYS: &[&str] = &[
     "inline_script",
     "sync_after_install",
     "start_action",
+    "apply",
+    "apply_timeout",
     "remove_config_on_destroy",
     "shutdown_on_destroy",
     "limits.uploads",
@@ -130,6 +133,9 @@ pub struct Plan {
     pub signing_key_file: Option<PathBuf>,
     pub role: Role,
     pub actions: Actions,
+    pub apply: Option<Apply>,
+    /// The dotted keys whose values the master has looked up, and which may thus be secrets.
+    pub looked_up: Vec<String>,
     /// Whether it gets salt-cloud's own grain.
     pub cloud_grains: bool,
     pub listing: Option<Listing>,
@@ -185,7 +191,7 @@ impl Plan {
             return Err(action
                 .origin
                 .error("salt-call can't act for a proxy minion")
-                .hint("use minion.startup_states; a proxy syncs by itself"));
+                .hint("use `apply` for states; a proxy syncs by itself"));
         } else if let Some(table) = node.at("proxy").filter(|_| !matches!(driver, Driver::Saltify)) {
             return Err(table
                 .origin
@@ -212,6 +218,8 @@ impl Plan {
             signing_key_file: node.get("master_sign_pub_file")?,
             role: Role::read(node)?,
             actions: Actions::read(node)?,
+            apply: Apply::read(node)?,
+            looked_up: Vec::new(),
             cloud_grains: node.get("enable_cloud_grains")?.unwrap_or(false),
             listing: None,
             member: None,
@@ -271,10 +279,16 @@ fn check_minion_options(id: &MinionId, node: &Node) -> Result<()> {
                 "how the minion verifies its master follows from whether the master signs"
             }
             ("master", _) if Vec::<String>::from_node(option).is_ok_and(|all| !all.is_empty()) => continue,
-            ("master", _) => return Err(option.origin.error("`minion.master` must be an address, or a list of them")),
+            ("master", _) => {
+                let table = node.word_for("minion");
+                return Err(option.origin.error(format!("`{table}.master` must be an address, or a list of them")));
+            }
             _ => continue,
         };
-        return Err(option.origin.error(format!("`minion.{key}` can't be set: {why}")).hint("remove it"));
+        return Err(option
+            .origin
+            .error(format!("`{}.{key}` can't be set: {why}", node.word_for("minion")))
+            .hint("remove it"));
     }
     Ok(())
 }
@@ -289,7 +303,8 @@ fn check_master_options(node: &Node) -> Result<()> {
             ("pki_dir" | "root_dir", _) => "the master's keys are kept in /etc/salt/pki/master",
             _ => continue,
         };
-        return Err(option.origin.error(format!("`master_config.{key}` can't be set: {why}")).hint("remove it"));
+        let table = node.word_for("master_config");
+        return Err(option.origin.error(format!("`{table}.{key}` can't be set: {why}")).hint("remove it"));
     }
     Ok(())
 }

@@ -23,7 +23,7 @@ impl Node {
 
     /// This node's own value. An error calls it `key`.
     pub fn read_as<T: FromNode>(&self, key: &str) -> Result<T> {
-        T::from_node(self).map_err(|why| self.origin.error(format!("`{key}` {why}")))
+        T::from_node(self).map_err(|why| self.origin.error(format!("`{}` {why}", self.origin.word_for(key))))
     }
 
     pub fn required<T: FromNode>(&self, key: &str, meaning: &str) -> Result<T> {
@@ -68,13 +68,15 @@ impl Node {
     }
 }
 
-/// A NAME as a user gave it.
+/// An id as a user gave it.
 pub fn typed_id(name: &str) -> Result<MinionId> {
     // What comes before an @ may be a password.
     let address = name.rsplit('@').next().unwrap_or_default();
     if name.contains('@') {
-        let message = format!("a NAME is a minion id, and can't name a user as well as {address:?}");
-        return Err(Error::new(Code::BadId, message).hint("give the address with --host USER@HOST"));
+        let message = format!("what comes before {address:?} can't be part of this name");
+        return Err(
+            Error::new(Code::BadId, message).hint("a machine is ID or USER@HOST, and a password goes in ssh.password")
+        );
     }
     name.parse()
         .map_err(|why: String| Error::new(Code::BadId, why).hint("a NAME is one minion id; an address goes in --host"))

@@ -19,12 +19,12 @@ use crate::model::MinionId;
 const UNSHOWN: [&str; 6] = ["pillar", "user_data", "preflight_cmds", "inline_script", "start_action", "ssh.options"];
 /// What only an enrolment uses.
 #[rustfmt::skip]
-const FOR_ENROLMENT: [&str; 14] = [
+const FOR_ENROLMENT: [&str; 16] = [
     "minion", "grains", "master_config", "priv_key", "pub_key", "user_data",
     "file_map", "preflight_cmds", "inline_script", "start_action", "sync_after_install",
-    "pillar", "extensions", "extension_wheels",
+    "pillar", "extensions", "extension_wheels", "apply", "apply_timeout",
 ];
-const MASK: &str = "********";
+pub const MASK: &str = "********";
 
 pub struct Resolved {
     name: MinionId,
@@ -47,7 +47,11 @@ impl Reference {
     pub fn error(&self, why: &str) -> Error {
         Error::new(
             Code::Secret,
-            format!("{}: the sdb:// value of `{}` can't be resolved: {why}", self.origin, self.key),
+            format!(
+                "{}: the sdb:// value of `{}` can't be resolved: {why}",
+                self.origin,
+                self.origin.word_for(&self.key)
+            ),
         )
         .hint(format!("check that `salt-run sdb.get {}` works on the master", self.uri))
     }
@@ -63,7 +67,7 @@ pub struct Explained {
 impl Resolved {
     pub(super) fn new(entry: &Entry, provider: &str, settings: Translation) -> Self {
         Self {
-            name: entry.name.clone(),
+            name: entry.machine_name().clone(),
             recorded_id: entry.recorded_id.clone(),
             profile: entry.profile.as_deref().unwrap_or(SALTIFY).to_owned(),
             provider: provider.to_owned(),
@@ -100,12 +104,16 @@ impl Resolved {
 
     /// `values` has the answer to each of the references.
     pub fn into_plan(mut self, values: &HashMap<String, Json>) -> Result<Plan> {
-        let mut missing = None;
-        each_reference(&mut self.node, &mut Vec::new(), &mut |reference, node| match values.get(&reference.uri) {
-            Some(value) => *node = Node::from_json(value, &node.origin),
-            None => missing = Some(reference.error("it is needed to reach the master")),
+        let (mut missing, mut looked_up) = (None, Vec::new());
+        each_reference(&mut self.node, &mut Vec::new(), &mut |reference, node| {
+            match values.get(&reference.uri) {
+                Some(value) => *node = Node::from_json(value, &node.origin),
+                None => missing = Some(reference.error("it is needed to reach the master")),
+            }
+            // These are about to become `grains`.
+            looked_up.push(reference.key.replacen("minion.grains", "grains", 1));
         });
-        missing.map_or_else(|| self.typed(), Err)
+        missing.map_or_else(|| self.typed().map(|plan| Plan { looked_up, ..plan }), Err)
     }
 
     /// A plan that is only to be shown: what the master would look up is left out of it, or stays a reference.
@@ -192,7 +200,8 @@ fn explain(node: &Node, path: &str, all: &mut Vec<Explained>) {
         let is_reference = matches!(&child.value, Value::Text(text) if text.starts_with("sdb://"));
         let is_secret = SECRET_KEYS.contains(&dotted.as_str())
             || UNSHOWN.contains(&dotted.as_str())
-            || (!matches!(child.value, Value::Bool(_)) && is_named_as_secret(key));
+            || (!matches!(child.value, Value::Bool(_))
+                && if is_passed_on(&dotted) { may_be_secret(key) } else { is_named_as_secret(key) });
         let value = match &child.value {
             _ if is_secret && !is_reference && !child.is_null() => MASK.into(),
             Value::Table(_) => {
@@ -205,13 +214,19 @@ fn explain(node: &Node, path: &str, all: &mut Vec<Explained>) {
     }
 }
 
+/// For names that are not ours. Salt's modules have options such as `s3.key`.
+pub fn may_be_secret(key: &str) -> bool {
+    let last_word = key.rsplit(['.', '_', '-']).next().unwrap_or_default().to_lowercase();
+    is_named_as_secret(key) || ["key", "pwd", "auth"].contains(&last_word.as_str())
+}
+
 /// `value` without what is named like a secret, or is the password in a URL.
 pub fn masked(value: &Json) -> Json {
     match value {
         Json::Object(entries) => entries
             .iter()
             .map(|(key, value)| {
-                let is_secret = !value.is_boolean() && is_named_as_secret(key);
+                let is_secret = !value.is_boolean() && may_be_secret(key);
                 (key.clone(), if is_secret { MASK.into() } else { masked(value) })
             })
             .collect(),

@@ -26,7 +26,7 @@ pub enum SecretSource {
 /// Keys whose names hold one of these are masked.
 const SECRET_WORDS: [&str; 8] = ["pass", "secret", "token", "credential", "private", "apikey", "api_key", "community"];
 
-pub(super) fn is_named_as_secret(key: &str) -> bool {
+pub fn is_named_as_secret(key: &str) -> bool {
     let key = key.to_lowercase();
     SECRET_WORDS.iter().any(|word| key.contains(word))
 }

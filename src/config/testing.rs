@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Entry, Inventory, Overrides, Plan, Resolved, Settings};
+use super::{Entry, Inventory, Overrides, Plan, Rendered, Resolved, Settings};
 use crate::error::Result;
 
 pub struct Folder(tempfile::TempDir);
@@ -39,8 +39,9 @@ impl Folder {
             "hosts" => Inventory::Hosts,
             _ => Inventory::Map,
         };
-        let entries =
-            kind(self.path(file)).select(&Vec::from_iter(names.iter().map(ToString::to_string)), self.0.path())?;
+        let (inventory, names) = (kind(self.path(file)), Vec::from_iter(names.iter().map(ToString::to_string)));
+        let contents = inventory.read(self.0.path(), &|_| Rendered::Unavailable("there is none".into()))?;
+        let (entries, _) = inventory.select(contents, &names)?;
         let settings = self.settings()?;
         entries.iter().map(|entry| settings.resolve(entry, &Overrides::default())?.into_outline()).collect()
     }

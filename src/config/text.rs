@@ -12,6 +12,15 @@ pub fn read_text(path: &Path) -> Result<String> {
     read_from(File::open(path), path)
 }
 
+/// For files of lines, whichever system's line ends they have.
+pub fn read_lines(path: &Path) -> Result<String> {
+    read_text(path).map(with_line_feeds)
+}
+
+pub fn with_line_feeds(text: String) -> String {
+    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text }
+}
+
 pub fn read_from(source: std::io::Result<impl Read>, name: &Path) -> Result<String> {
     let mut text = String::new();
     source

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use toml::de::{DeTable, DeValue};
 use toml_parser::lexer::TokenKind::{Comma, Dot, Equals, LeftSquareBracket};
 
+use super::broken::Broken;
 use super::node::{DEEPEST, MOST_VALUES, Node, Origin, Table, Value, too_deep};
 use super::read::must_be;
-use super::text::read_text;
+use super::text::read_lines;
 use crate::error::{Code, OrFail, Result};
 
 const FORMAT: u16 = 1;
@@ -29,8 +30,8 @@ pub fn read_versioned(path: &Path, base: &Path) -> Result<Node> {
     Ok(node)
 }
 
-/// The tables of all the files in the folder `kind`, each name once.
-pub fn read_named(base: &Path, kind: &str) -> Result<Table> {
+/// The tables of all the files in the folder `kind`, each name once. Mistakes in a file go to `broken`.
+pub fn read_named(base: &Path, kind: &str, broken: &mut Vec<Broken>) -> Result<Table> {
     let folder = base.join(kind);
     let listing = std::fs::read_dir(&folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = match listing {
@@ -46,32 +47,36 @@ pub fn read_named(base: &Path, kind: &str) -> Result<Table> {
 
     let mut named = Table::new();
     for path in paths {
-        for (name, node) in read_versioned(&path, base)?.table().into_iter().flatten() {
-            if node.table().is_none() {
-                return Err(node
-                    .origin
-                    .error(format!("`{name}` {}", must_be("a table", node)))
-                    .hint(format!("each of the {kind} starts with its name in brackets, such as [web]")));
-            }
+        let file = read_versioned(&path, base).and_then(|file| check_all_named(&file, kind).map(|()| file));
+        let Ok(file) = file.map_err(|error| broken.push(Broken::file(&path, error))) else { continue };
+        for (name, node) in file.entries() {
             if let Some(first) = named.insert(name.clone(), node.clone()) {
-                return Err(node
-                    .origin
-                    .error(format!("`{name}` is already defined at {}", first.origin))
-                    .hint("rename one"));
+                let twice = node.origin.error(format!("`{name}` is already defined at {}", first.origin));
+                broken.push(Broken::entries(vec![name.clone()], twice.hint("rename one")));
             }
         }
     }
     Ok(named)
 }
 
+fn check_all_named(file: &Node, kind: &str) -> Result<()> {
+    file.entries().find(|(_, node)| node.table().is_none()).map_or(Ok(()), |(name, node)| {
+        Err(node
+            .origin
+            .error(format!("`{name}` {}", must_be("a table", node)))
+            .hint(format!("each of the {kind} starts with its name in brackets, such as [web]")))
+    })
+}
+
 fn read_file(path: &Path, base: &Path) -> Result<Node> {
-    let text = read_text(path)?;
+    let text = read_lines(path)?;
     let line_ends: Vec<usize> = text.match_indices('\n').map(|(offset, _)| offset).collect();
     let (path, base): (Arc<Path>, Arc<Path>) = (path.into(), base.into());
     let origin_at = |offset: usize| Origin::File {
         path: path.clone(),
         line: line_ends.partition_point(|end| *end < offset) + 1,
         base: base.clone(),
+        word: None,
     };
     // Counted before the tree is built, which takes a hundred times the file's size. Each of these starts a value.
     let tokens = toml_parser::Source::new(&text).lex();
@@ -93,8 +98,6 @@ fn syntax_hint(line: &str) -> &'static str {
         "the line has curly quotes: use straight ones"
     } else if line.contains(['\u{a0}', '\u{200b}', '\u{feff}']) {
         "the line has a no-break or invisible space: type it again"
-    } else if line.contains('\r') {
-        "the line ends with a bare carriage return: save the file with Unix or Windows line ends"
     } else if line.starts_with("```") {
         "the line is a Markdown fence: remove it"
     } else {

@@ -13,6 +13,6 @@ mod tx;
 #[cfg(test)]
 pub use self::context::Session;
 pub use self::context::{Context, Network, RealNetwork, Turns, asker, recorded_login};
-pub use self::flows::{Errand, Task, join, member, preview_removal, run};
+pub use self::flows::{Errand, Task, apply, join, member, preview_removal, run};
 pub use self::policy::{Goal, Options};
 pub use self::report::Report;

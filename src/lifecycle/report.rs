@@ -1,8 +1,11 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
 use serde::Serialize;
 
 use crate::error::{Class, Error};
 use crate::master::Environment;
-use crate::model::{MinionId, Outcome, Trust, Version};
+use crate::model::{MinionId, Outcome, States, Trust, Version};
 
 /// How one machine's run ended. This is the line that `--json` prints.
 #[derive(Debug, Clone, Serialize)]
@@ -20,6 +23,14 @@ pub struct Report {
     /// With `--dry-run`, the pillar environments that have something for it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pillar: Vec<Environment>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub states: Option<States>,
+    /// Where the minion's log was saved before an undo.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saved_log: Option<PathBuf>,
+    /// It is about a removal that leaves the machine itself.
+    #[serde(skip)]
+    pub keeps_machine: bool,
     /// What a failed run could not, or was told not to, undo.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left: Vec<String>,
@@ -42,9 +53,25 @@ impl Report {
             seconds: 0.0,
             changes: Vec::new(),
             pillar: Vec::new(),
+            states: None,
+            saved_log: None,
+            keeps_machine: false,
             left: Vec::new(),
             warnings: Vec::new(),
             error: None,
+        }
+    }
+
+    pub fn lasted(self, time: Duration) -> Self {
+        Self { seconds: (time.as_secs_f64() * 100.0).round() / 100.0, ..self }
+    }
+
+    /// The outcome in a word for people. JSON has `destroyed` for any removal.
+    pub fn word(&self) -> String {
+        if self.outcome == Outcome::Destroyed && self.keeps_machine {
+            "removed".into()
+        } else {
+            self.outcome.to_string()
         }
     }
 

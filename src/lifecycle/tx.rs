@@ -259,6 +259,7 @@ impl<'a> Tx<'a> {
             left.push("the minion's files on the machine, until the next run or `provision recover`".into());
         }
         let Remains { machine, elsewhere } = settle::undo(run, keep).await;
+        self.report.saved_log = run.saved_log.take();
         let on_machine = machine.map(|error| error.about("changes on the machine, which may include a private key"));
         left.extend(
             elsewhere.into_iter().chain(on_machine).map(|error| format!("{error}; `provision recover` tries again")),
@@ -268,8 +269,7 @@ impl<'a> Tx<'a> {
 
     pub async fn close(mut self, result: Result<Outcome>) -> Report {
         self.run.close().await;
-        let seconds = (self.began.elapsed().as_secs_f64() * 100.0).round() / 100.0;
-        let report = Report { seconds, warnings: self.events.take_warnings(), ..self.report };
+        let report = Report { warnings: self.events.take_warnings(), ..self.report }.lasted(self.began.elapsed());
         match result {
             Ok(outcome) => Report { outcome, ..report },
             Err(error) => report.failed(error.during(self.run.stage)),

@@ -11,7 +11,7 @@ use crate::error::{Code, Error, OrFail, Result};
 use crate::ssh::Call;
 
 /// Long enough for a first highstate.
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(3600);
+pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(3600);
 const MOST_FILES: usize = 10_000;
 
 /// One file of a `file_map`.
@@ -60,6 +60,8 @@ pub struct Ran {
     pub exit_status: Option<String>,
     /// Its last lines.
     pub output: Vec<String>,
+    /// Of a `run_states` that failed, the standard output, which is then not in `output`.
+    pub result: String,
 }
 
 impl Machine {
@@ -73,10 +75,20 @@ impl Machine {
     }
 
     pub async fn run_line(&self, line: &str) -> Result<Ran> {
-        let reply = self.call_within("run a command", Call::new("run_line", &[line]), Some(COMMAND_TIMEOUT)).await?;
+        self.run(Call::new("run_line", &[line])).await
+    }
+
+    /// Only while a run is open on the machine.
+    pub async fn run_states(&self, line: &str) -> Result<Ran> {
+        self.run(Call::new("run_states", &[line])).await
+    }
+
+    async fn run(&self, call: Call) -> Result<Ran> {
+        let reply = self.call_within("run a command", call, Some(COMMAND_TIMEOUT)).await?;
         Ok(Ran {
             exit_status: reply.get("exit_status").map(str::to_owned),
             output: reply.all("output").map(str::to_owned).collect(),
+            result: reply.text("result").unwrap_or_default(),
         })
     }
 

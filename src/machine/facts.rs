@@ -47,6 +47,8 @@ pub struct Identity {
     pub applied_grains: Option<Sha256Digest>,
     /// The grains file no longer has them.
     pub grains_differ: bool,
+    /// The text of the grains file, and of the grains that provision last wrote, unless one is too large to show.
+    pub grain_texts: Option<[String; 2]>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -179,6 +181,8 @@ impl Facts {
                 foreign_config: reply.all("foreign_file").map(str::to_owned).collect(),
                 applied_grains: reply.get("applied_grains").and_then(|text| text.parse().ok()),
                 grains_differ: reply.has("grains_differ"),
+                grain_texts: (!reply.has("grains_are_large"))
+                    .then(|| ["grains_now", "grains_applied"].map(|key| reply.text(key).unwrap_or_default())),
                 drop_in,
             },
             service: service("service"),

@@ -72,6 +72,11 @@ fn succeeded(doing: &str, reply: Reply) -> Result<Reply> {
         Code::NoAnswer,
     ];
     let code = known.into_iter().find(|code| reply.get("error") == Some(code.name())).unwrap_or(Code::Machine);
+    if reply.noise().any(|line| line.contains("No space left on device") || line.contains("Disk quota exceeded")) {
+        return Err(Error::new(Code::Machine, format!("could not {doing}: the machine's disk is full"))
+            .hint("free some space there; `df -h` and `df -i` show which file system it is")
+            .log(reply.noise()));
+    }
     let message = reply.get("message").map_or_else(|| format!("could not {doing}"), str::to_owned);
     Err(Error::new(code, message)
         .hint(reply.get("hint").unwrap_or("mend what the machine reports, then try again"))

@@ -5,7 +5,8 @@ use super::library::LIBRARY;
 use super::orders::{self, Files, Settlement};
 use crate::agent::{Agent, Payload};
 use crate::config::Requirement;
-use crate::model::AgentFolder;
+use crate::error::{Class, Error};
+use crate::model::{AgentFolder, MinionId};
 use crate::ssh::{Call, quote};
 
 pub const SECOND_TRIAL: &str = "second_trial";
@@ -90,8 +91,21 @@ pub fn finish(news: &str) -> String {
     format!("commit_run \"$RUN\"\n{}", Call::new("remove_nonce", &[]).then("say", &["joined", news]).text())
 }
 
+/// Goes after `finish`. With the ticket, the machine asks after its states until it is told `applied`.
+pub fn await_states(ticket: &str) -> String {
+    Call::new("say", &["ticket", ticket]).text().to_owned()
+}
+
+pub fn applied(news: &str) -> String {
+    Call::new("say", &["applied", news]).text().to_owned()
+}
+
 /// It needs none of our functions, so it also serves in place of the script.
-pub fn refusal(lines: &[String], exit_status: u8) -> String {
+pub fn refusal(id: Option<&MinionId>, error: &Error, class: Class) -> String {
+    let about = id.map_or(String::new(), |id| format!("{id}: "));
+    let mut lines = vec![format!("error: {about}{:.600}", error.message)];
+    lines.extend(error.log.iter().map(|line| format!("  | {line}")));
+    lines.extend(error.hint.iter().map(|hint| format!("  hint: {hint}")));
     let words = Vec::from_iter(lines.iter().map(|line| quote(&line.replace(char::is_control, " "))));
-    format!("printf '%s\\n' {} >&2\nexit {exit_status}\n", words.join(" "))
+    format!("printf '%s\\n' {} >&2\nexit {}\n", words.join(" "), class.exit_status())
 }

@@ -15,7 +15,7 @@ mod orders;
 mod steps;
 pub mod yaml;
 
-pub use actions::FileCopy;
+pub use actions::{COMMAND_TIMEOUT, FileCopy, Ran};
 #[cfg(test)]
 pub use channel::Input;
 pub use channel::{Channel, SshChannel};

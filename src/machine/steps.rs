@@ -106,6 +106,11 @@ impl Machine {
         self.call("read the minion's log", Call::new("diagnose", &[])).await.map(|reply| Diagnosis::from(&reply))
     }
 
+    /// What the minion has logged since this run started it.
+    pub async fn read_log(&self) -> Result<Option<String>> {
+        Ok(self.call("save the minion's log", Call::new("say_whole_log", &["1000000"])).await?.text("whole_log"))
+    }
+
     /// Takes those of `jobs` that have not begun off the minion's queue.
     pub async fn withdraw(&self, jobs: &[String]) -> Result<()> {
         if !jobs.is_empty() {

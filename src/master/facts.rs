@@ -31,6 +31,9 @@ pub struct Facts {
     pub rotation_interval: u64,
     /// Options under which it accepts keys that nobody vouched for.
     pub accepts_strangers: Vec<String>,
+    /// Every option that its Salt knows.
+    #[serde(default)]
+    pub known_options: Vec<String>,
 }
 
 impl Facts {

@@ -51,6 +51,9 @@ impl Fault {
                 format!("the master is set to sign, but has no {message}"),
                 "restart salt-master, which then makes it",
             ),
+            ("disk_full", _) => {
+                (Code::Master, format!("the master's disk on {machine} is full"), "free some space there")
+            }
             ("no_gpg", _) => (Code::Master, format!("gpg is not installed on {machine}"), "install gnupg there"),
             ("no_pillar_store", _) => (
                 Code::PillarNotSetUp,

@@ -25,7 +25,7 @@ pub struct Pipes {
     pub host: Option<String>,
 }
 
-/// `purpose` is `setup` for a bridge that stays root, and otherwise `work`.
+/// `purpose` is `setup` for a bridge that stays root, `render` for one template, and otherwise `work`.
 pub async fn launch(
     location: &Location,
     purpose: &'static str,

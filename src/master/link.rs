@@ -140,7 +140,7 @@ impl Link {
     }
 
     /// Sends a job and returns its id. The answer comes to whoever watches the minion.
-    pub(super) async fn publish(&self, minion: &str, job: &[&str]) -> Result<String> {
-        self.client.request("publish", json!({"minion": minion, "function": job[0], "arguments": job[1..]})).await
+    pub(super) async fn publish(&self, minion: &str, function: &str, arguments: Value) -> Result<String> {
+        self.client.request("publish", json!({"minion": minion, "function": function, "arguments": arguments})).await
     }
 }

@@ -12,7 +12,9 @@ mod location;
 mod pace;
 mod pillar;
 mod question;
+mod render;
 mod setup;
+mod state_run;
 
 pub use self::control::Control;
 pub use self::facts::Facts;
@@ -24,4 +26,6 @@ pub use self::location::{Location, Locations};
 pub use self::pace::Pace;
 pub use self::pillar::{Asker, Environment, PillarChange};
 pub use self::question::{Question, Watch};
+pub use self::render::render;
 pub use self::setup::PillarSetup;
+pub use self::state_run::Ended;

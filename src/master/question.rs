@@ -19,10 +19,13 @@ pub struct Watch {
 
 pub struct Question<'a> {
     links: &'a [Link],
-    watch: Watch,
+    pub(super) watch: Watch,
     /// The function, then its arguments.
     job: Vec<&'a str>,
-    sent: Vec<String>,
+    /// The ids of those that were sent, each with the master that it went through.
+    sent: Vec<(&'a Link, String)>,
+    /// The master through which the latest answer was asked for.
+    pub(super) answered_through: Option<&'a Link>,
     /// The ids of those that were sent, and have not come back.
     pub unanswered: Vec<String>,
     began: Instant,
@@ -31,7 +34,8 @@ pub struct Question<'a> {
 
 impl<'a> Question<'a> {
     pub(super) fn new(links: &'a [Link], watch: Watch, job: &[&'a str], pace: Pace) -> Self {
-        Self { links, watch, job: job.to_vec(), sent: Vec::new(), unanswered: Vec::new(), began: Instant::now(), pace }
+        let (sent, unanswered, began) = (Vec::new(), Vec::new(), Instant::now());
+        Self { links, watch, job: job.to_vec(), sent, answered_through: None, unanswered, began, pace }
     }
 
     /// `None` if there is none by `until`.
@@ -40,7 +44,10 @@ impl<'a> Question<'a> {
             match timeout_at(until.min(self.began + self.pace.due), self.watch.news.recv()).await {
                 Ok(None) => return Err(client::ended()),
                 Ok(Some(News::Started)) => self.pace.has_started(self.began.elapsed()),
-                Ok(Some(News::Returned { job, value })) if self.sent.contains(&job) => {
+                Ok(Some(News::Returned { job, value }))
+                    if let Some((link, _)) = self.sent.iter().find(|sent| sent.1 == job) =>
+                {
+                    self.answered_through = Some(link);
                     self.unanswered.retain(|other| *other != job);
                     return Ok(Some(value));
                 }
@@ -48,7 +55,7 @@ impl<'a> Question<'a> {
                 Err(_) if Instant::now() >= until => return Ok(None),
                 Err(_) => {
                     let jobs = publish(self.links, self.watch.minion.as_str(), &self.job).await?;
-                    self.unanswered.extend(jobs.clone());
+                    self.unanswered.extend(jobs.iter().map(|(_, job)| job.clone()));
                     self.sent.extend(jobs);
                     self.pace.has_sent(self.began.elapsed());
                 }
@@ -58,7 +65,8 @@ impl<'a> Question<'a> {
 }
 
 /// Sends a job through each master, since a minion may be with any of them. Returns its ids.
-pub(super) async fn publish(links: &[Link], minion: &str, job: &[&str]) -> Result<Vec<String>> {
-    let sent = join_all(links.iter().map(|link| link.publish(minion, job))).await;
+pub(super) async fn publish<'a>(links: &'a [Link], minion: &str, job: &[&str]) -> Result<Vec<(&'a Link, String)>> {
+    let sent = join_all(links.iter().map(|link| link.publish(minion, job[0], job[1..].into()))).await;
+    let sent = Vec::from_iter(links.iter().zip(sent).map(|(link, job)| job.map(|job| (link, job))));
     if sent.iter().any(Result::is_ok) { Ok(sent.into_iter().flatten().collect()) } else { sent.into_iter().collect() }
 }

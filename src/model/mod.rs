@@ -26,6 +26,7 @@ mod instance;
 mod key;
 mod master_place;
 mod release;
+mod states;
 
 use std::fmt::{self, Display};
 
@@ -38,6 +39,7 @@ pub use instance::{Attempt, Instance, random_token};
 pub use key::{Keys, PublicPem};
 pub use master_place::MasterPlace;
 pub use release::{Arch, Sha256Digest, Version};
+pub use states::States;
 
 /// Shows a fieldless enum by the name that it has in JSON.
 macro_rules! display_as_serialized {
@@ -66,6 +68,7 @@ pub enum Stage {
     Prove,
     Finish,
     Commit,
+    Apply,
     Undo,
     Revoke,
     Remove,

@@ -2,7 +2,6 @@
 
 mod digitalocean;
 mod interface;
-mod mask;
 mod plugin;
 mod process;
 mod registry;

@@ -14,12 +14,12 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::mask::masked;
 use super::{Access, Draft, Provider, Vouch, process};
 use crate::config::PluginSettings;
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Error, Result, causes};
 use crate::event::Events;
 use crate::model::{Attempt, Destination, Instance};
+use crate::secret::masked;
 use crate::ssh::HostKey;
 use crate::state::Store;
 
@@ -104,7 +104,7 @@ impl Plugin {
 /// A reply must say what it means: an empty one that passed for "no such machine" would create a second.
 pub fn read_reply<T: DeserializeOwned>(printed: &str) -> Result<Result<T, Complaint>, String> {
     let reply: Value = serde_json::from_str(printed).map_err(|error| format!("printed what is not JSON: {error}"))?;
-    let malformed = |error| format!("gave a reply that does not fit: {error}");
+    let malformed = |error: serde_json::Error| format!("gave a reply that does not fit: {}", causes(&error));
     match (reply["protocol"].as_u64(), reply.get("error").filter(|error| !error.is_null()), reply.get("result")) {
         (None, ..) => Err("gave a reply with no `protocol` number".into()),
         (Some(other), ..) if other != PROTOCOL => Err(format!("speaks protocol {other}")),

@@ -1,5 +1,6 @@
 //! Fetches secrets from where the settings say they are, each once per run.
 
+mod mask;
 mod vault;
 
 use std::collections::HashMap;
@@ -12,6 +13,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
+pub use self::mask::masked;
+use self::mask::named_as_secrets;
 use self::vault::Vault;
 use crate::config::{Pillar, SecretSource, VaultSettings, armoured};
 use crate::error::{Code, Error, Result};
@@ -90,6 +93,17 @@ impl Secrets {
             *filled.pointer_mut(&secret.pointer).expect("a null holds its place") = value.expose_secret().into();
         }
         Ok(filled)
+    }
+
+    /// Hides the secrets of a machine's own pillar in what its Salt has said.
+    pub async fn mask(&self, pillar: &Pillar) -> impl Fn(&str) -> String + use<> {
+        let mut known = named_as_secrets(&pillar.values.clone().into(), false);
+        for secret in &pillar.secrets {
+            known.extend(self.resolve(&secret.key, &secret.source).await.map(|value| value.expose_secret().to_owned()));
+        }
+        // A shorter one is in every text.
+        known.retain(|secret| secret.len() >= 4);
+        move |text| known.iter().fold(text.to_owned(), |text, secret| masked(&text, secret))
     }
 
     /// What the master's keyring made of a PGP message.

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use tokio::sync::Semaphore;
 
+use super::applying::Applying;
 use super::identity::Identity;
 use super::ledger::Ledger;
 use super::log::{AuditLog, Entry};
@@ -40,6 +41,7 @@ pub struct Desk {
     audit: AuditLog,
     current: Mutex<Option<(Instant, Arc<Context>)>>,
     claims: Semaphore,
+    applying: Applying,
 }
 
 struct Presented<'a> {
@@ -86,21 +88,12 @@ impl Desk {
     pub async fn open(base: Arc<Context>) -> Result<Self> {
         let (identity, ledger, audit) =
             (Identity::open(&base.store).await?, Ledger::new(&base.store), AuditLog::new(&base.store));
-        Ok(Self { base, identity, ledger, audit, current: Mutex::default(), claims: Semaphore::new(CLAIMS_AT_ONCE) })
+        let (current, claims) = (Mutex::default(), Semaphore::new(CLAIMS_AT_ONCE));
+        Ok(Self { base, identity, ledger, audit, current, claims, applying: Applying::default() })
     }
 
     pub fn log(&self, entry: &Entry) -> Result<()> {
-        let events = entry.id.as_ref().map_or_else(|| self.base.events.clone(), |id| self.base.events.about(id));
-        let mut line = entry.decision.to_owned();
-        line.extend(entry.token.as_ref().map(|token| format!(", token {token}")));
-        line.extend(entry.from.map(|from| format!(", from {from}")));
-        line.extend(entry.message.as_ref().map(|message| format!(": {message}")));
-        if entry.decision == "failed" {
-            events.warn(line)
-        } else {
-            events.note(line)
-        }
-        self.audit.write(entry).inspect_err(|error| events.warn(&error.message))
+        self.audit.announce(entry, &self.base.events)
     }
 
     /// Also says whether it was made just now. The bridge starts when it is first needed.
@@ -133,6 +126,9 @@ impl Desk {
         if terms.spent.iter().all(|taken| taken.id != id) {
             terms.check_usable()?;
         }
+        if request == Request::States {
+            return Ok(Some(self.applying.answer(said.get("ticket")).await));
+        }
         let _turn = if request == Request::Claim { Some(self.claims.acquire().await) } else { None };
         let (context, is_fresh) = self.context()?;
         let advanced = async {
@@ -145,7 +141,11 @@ impl Desk {
                 .ok()
                 .and_then(|url| Some(url.host_str()?.trim_matches(['[', ']']).to_owned()));
             let admission = Presented { desk: self, entry, terms, host: host.unwrap_or_default() };
-            join::advance(&context, &plan, &admission, request, said, entry.from).await
+            let mut progress = join::advance(&context, &plan, &admission, request, said, entry.from).await?;
+            if let Some(Progress { orders, decision: Some("enrolled" | "unchanged"), .. }) = &mut progress {
+                *orders += &self.applying.invite(context.clone(), plan, entry.clone());
+            }
+            Result::<_>::Ok(progress)
         };
         match advanced.await {
             Ok(Some(Progress { orders, decision: Some(decision), key })) => {
@@ -187,6 +187,7 @@ impl Desk {
 
     pub async fn reap(&self) -> Result<()> {
         self.drop_context_older_than(CONTEXT_LIFETIME);
+        self.applying.forget_old();
         let is_revoked = |token: &String| self.ledger.get(token).is_ok_and(|terms| terms.revoked);
         let is_due = |left: &Journal| {
             left.deadline.is_some()

@@ -12,6 +12,7 @@ use serde_json::json;
 
 use crate::durable;
 use crate::error::{Code, Error, OrFail, Result};
+use crate::event::Events;
 use crate::model::MinionId;
 use crate::state::Store;
 
@@ -52,6 +53,21 @@ impl AuditLog {
     }
 
     /// The file is opened for each line, so it can be rotated at any time.
+    /// Tells whoever runs the service too.
+    pub(super) fn announce(&self, entry: &Entry, events: &Events) -> Result<()> {
+        let events = entry.id.as_ref().map_or_else(|| events.clone(), |id| events.about(id));
+        let mut line = entry.decision.to_owned();
+        line.extend(entry.token.as_ref().map(|token| format!(", token {token}")));
+        line.extend(entry.from.map(|from| format!(", from {from}")));
+        line.extend(entry.message.as_ref().map(|message| format!(": {message}")));
+        if ["failed", "unapplied"].contains(&entry.decision) {
+            events.warn(line)
+        } else {
+            events.note(line)
+        }
+        self.write(entry).inspect_err(|error| events.warn(&error.message))
+    }
+
     pub fn write(&self, entry: &Entry) -> Result<()> {
         let mut line =
             json!({"format": FORMAT, "time": humantime::format_rfc3339_millis(SystemTime::now()).to_string()});

@@ -1,5 +1,6 @@
 //! Enrolment by token, for machines that call us. docs/join.md describes the protocol.
 
+mod applying;
 mod desk;
 mod identity;
 mod ledger;

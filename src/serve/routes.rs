@@ -60,7 +60,8 @@ async fn check_token(
     next: Next,
 ) -> Response {
     let mut entry = Entry { from: Some(from), ..Entry::default() };
-    let is_late_step = ["/v1/claim", "/v1/start", "/v1/proof", "/v1/abandon"].contains(&request.uri().path());
+    let is_late_step =
+        ["/v1/claim", "/v1/start", "/v1/proof", "/v1/abandon", "/v1/states"].contains(&request.uri().path());
     let checked = service.terms_of(request.headers()).and_then(|terms| {
         entry.token = Some(terms.id.clone());
         terms.check_valid(from, is_late_step).map(|()| terms)
@@ -148,7 +149,7 @@ impl Service {
         if !entry.from.is_some_and(|from| self.limits.allow_refusal(from, entry.token.as_ref())) {
             return ask_again(StatusCode::TOO_MANY_REQUESTS);
         }
-        let about = entry.id.as_ref().map_or(String::new(), |id| format!("{id}: "));
+        let id = entry.id.clone();
         // The log's own failure has been reported, and the answer is no either way.
         let _ = self.desk.log(&entry.with_error(if is_told { "refused" } else { "failed" }, error));
         let ours = Error::new(Code::Master, "the service failed").hint("its audit log says why");
@@ -158,10 +159,7 @@ impl Service {
             Class::Refused => (StatusCode::FORBIDDEN, error),
             _ => (StatusCode::BAD_REQUEST, error),
         };
-        let mut lines = vec![format!("error: {about}{:.600}", error.message)];
-        lines.extend(error.log.iter().map(|line| format!("  | {line}")));
-        lines.extend(error.hint.iter().map(|hint| format!("  hint: {hint}")));
-        (status, [("provision-error", error.code.name())], join::refusal(&lines, error.class().exit_status()))
+        (status, [("provision-error", error.code.name())], join::refusal(id.as_ref(), error, error.class()))
             .into_response()
     }
 }

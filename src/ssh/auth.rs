@@ -11,12 +11,18 @@ use secrecy::{ExposeSecret, SecretString};
 use super::credentials::{Credentials, Passwords};
 use super::identities::{self, Holder, Identities, Identity};
 use super::route::Hop;
-use super::transport::Session;
+use super::transport::{Link, Notices, Session};
 use crate::error::{Code, Error, Result};
 
 /// For the server's answer to one attempt; long enough to touch a hardware key.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(45);
 const MOST_ROUNDS: usize = 8;
+const TURNED_AWAY: &str = "if the machine is still booting, add --wait 5m; otherwise mend what the server says";
+
+/// The server gave a reason, as it does for /run/nologin once it has taken the key or password.
+pub fn was_turned_away(error: &Error) -> bool {
+    error.hint.as_deref() == Some(TURNED_AWAY)
+}
 
 enum Attempt {
     Key(Box<Identity>),
@@ -25,6 +31,7 @@ enum Attempt {
 
 pub struct Login<'a> {
     session: &'a mut Session,
+    notices: &'a Notices,
     hop: &'a Hop,
     credentials: &'a Credentials,
     passwords: &'a mut Passwords,
@@ -32,11 +39,13 @@ pub struct Login<'a> {
     /// Which machines a typed password is for.
     scope: &'a str,
     tried: Vec<String>,
+    /// The typed passwords that were wrong. `None` if the settings give the password, which then gets one try.
+    refused: Option<Vec<SecretString>>,
 }
 
 /// On success by a typed password, `passwords.login` holds it.
 pub async fn log_in(
-    session: &mut Session,
+    Link { session, notices, .. }: &mut Link,
     hop: &Hop,
     scope: &str,
     credentials: &Credentials,
@@ -48,7 +57,8 @@ pub async fn log_in(
     let password_at = passwords.login.is_some().then_some(attempts.len());
     attempts.extend(keys(&mut identities.others));
     attempts.insert(password_at.unwrap_or(attempts.len()), Attempt::Password);
-    Login { session, hop, credentials, passwords, identities, scope, tried: Vec::new() }.run(attempts).await
+    let (tried, refused) = (Vec::new(), passwords.login.is_none().then(Vec::new));
+    Login { session, notices, hop, credentials, passwords, identities, scope, tried, refused }.run(attempts).await
 }
 
 async fn answered<T, E>(request: impl Future<Output = Result<T, E>>) -> Option<T> {
@@ -58,7 +68,8 @@ async fn answered<T, E>(request: impl Future<Output = Result<T, E>>) -> Option<T
 impl Login<'_> {
     async fn run(mut self, mut attempts: VecDeque<Attempt>) -> Result<()> {
         let mut result = answered(self.session.authenticate_none(&self.hop.user)).await;
-        let mut offered = Vec::new();
+        // What it shows to everyone is no reason.
+        let (mut offered, greeting) = (Vec::new(), self.notices.take());
         loop {
             match result.take() {
                 Some(AuthResult::Success) => return Ok(()),
@@ -77,10 +88,20 @@ impl Login<'_> {
             let next = attempts.iter().position(allowed).filter(|_| !self.session.is_closed());
             result = match next.and_then(|index| attempts.remove(index)) {
                 Some(Attempt::Key(identity)) => self.try_key(*identity).await,
-                // Only one of the two, since each refusal costs seconds and counts towards a lock-out.
-                Some(Attempt::Password) if offered.contains(&MethodKind::Password) => self.try_password().await,
-                Some(Attempt::Password) => self.try_interactive().await,
-                None => return Err(self.refusal(&offered)),
+                Some(Attempt::Password) => {
+                    // Only one of the two, since each refusal costs seconds and counts towards a lock-out.
+                    let is_plain = offered.contains(&MethodKind::Password);
+                    let result = if is_plain { self.try_password().await } else { self.try_interactive().await };
+                    if let (Some(AuthResult::Failure { partial_success: false, .. }), Some(refused)) =
+                        (&result, &mut self.refused)
+                        && let Some(wrong) = self.passwords.login.take()
+                    {
+                        refused.push(wrong);
+                        attempts.push_front(Attempt::Password);
+                    }
+                    result
+                }
+                None => return Err(self.refusal(&offered, greeting)),
             };
         }
     }
@@ -127,8 +148,8 @@ impl Login<'_> {
 
     async fn password(&mut self) -> Option<SecretString> {
         if self.passwords.login.is_none() {
-            self.passwords.login =
-                self.credentials.ask_once(&format!("SSH password for {}{}", self.hop.user, self.scope)).await;
+            let prompt = format!("SSH password for {}{}", self.hop.user, self.scope);
+            self.passwords.login = self.credentials.ask(&prompt, self.refused.as_deref().unwrap_or_default()).await;
         }
         self.tried.extend(self.passwords.login.is_some().then(|| "the password".into()));
         self.passwords.login.clone()
@@ -172,11 +193,15 @@ impl Login<'_> {
         None
     }
 
-    fn refusal(&mut self, offered: &[MethodKind]) -> Error {
-        let who = format!("{}@{}", self.hop.user, self.hop.host);
+    fn refusal(&mut self, offered: &[MethodKind], greeting: Vec<String>) -> Error {
+        let (who, said) = (format!("{}@{}", self.hop.user, self.hop.host), self.notices.take());
         if offered.is_empty() {
             return Error::new(Code::Unreachable, format!("{who} closed the connection before the login"))
-                .hint("try again");
+                .hint("try again")
+                .log(greeting);
+        } else if !said.is_empty() {
+            let message = format!("{who} refused the login, and says: {:.400}", said.join(" "));
+            return Error::new(Code::LoginFailed, message).hint(TURNED_AWAY);
         }
         self.tried.dedup();
         let mut message = match self.tried.as_slice() {

@@ -70,6 +70,7 @@ impl Connection {
             // A booting machine may run sshd before it has its keys. A password is never tried twice.
             let may_be_booting = match error.code {
                 Code::Unreachable => true,
+                Code::LoginFailed if auth::was_turned_away(&error) && passwords.login.is_none() => true,
                 Code::LoginFailed => {
                     passwords.login.is_none()
                         && passwords.jump.is_none()
@@ -141,10 +142,10 @@ impl Connection {
                 // The machine's password is not for the hosts on the way.
                 let Passwords { passphrase, jump, .. } = connection.passwords.clone();
                 let mut own = Passwords { passphrase, login: jump, ..Passwords::default() };
-                auth::log_in(&mut link.session, hop, &format!("@{}", hop.host), credentials, &mut own).await?;
+                auth::log_in(&mut link, hop, &format!("@{}", hop.host), credentials, &mut own).await?;
                 connection.keys.jumps.insert(hop.known_as.clone(), link.presented.key.clone());
             } else {
-                auth::log_in(&mut link.session, hop, "", credentials, &mut connection.passwords).await?;
+                auth::log_in(&mut link, hop, "", credentials, &mut connection.passwords).await?;
                 connection.keys.machine = Some(link.presented.key.clone());
             }
             connection.links.push(link);

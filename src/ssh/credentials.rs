@@ -1,4 +1,4 @@
-//! Passwords and passphrases for a whole run: each is fetched, or asked for, once.
+//! Passwords and passphrases for a whole run: each is fetched once, or asked for until it works.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -14,6 +14,8 @@ use crate::error::Result;
 use crate::event::Prompter;
 use crate::secret::Secrets;
 
+const MOST_TRIES: usize = 3;
+
 /// The secrets that a machine's settings name.
 #[derive(Clone, Default)]
 pub struct Passwords {
@@ -27,7 +29,7 @@ pub struct Credentials {
     pub secrets: Secrets,
     pub(super) jump_queues: JumpQueues,
     prompter: Option<Arc<dyn Prompter>>,
-    typed: Mutex<HashMap<String, Option<SecretString>>>,
+    typed: Mutex<HashMap<String, Vec<Option<SecretString>>>>,
     decrypted: Mutex<HashMap<PathBuf, Arc<PrivateKey>>>,
 }
 
@@ -55,13 +57,19 @@ impl Credentials {
         })
     }
 
-    /// The user's answer to `prompt`, which is shown only the first time.
-    pub(super) async fn ask_once(&self, prompt: &str) -> Option<SecretString> {
+    /// The user's latest answer to `prompt` that this machine has not `refused`. All machines share the tries.
+    pub(super) async fn ask(&self, prompt: &str, refused: &[SecretString]) -> Option<SecretString> {
         let mut typed = self.typed.lock().await;
-        if !typed.contains_key(prompt) {
-            typed.insert(prompt.to_owned(), self.prompter()?.secret(prompt).await);
+        let answers = typed.entry(prompt.to_owned()).or_default();
+        let is_new = |answer: &&SecretString| refused.iter().all(|old| old.expose_secret() != answer.expose_secret());
+        if let Some(answer) = answers.iter().rev().flatten().find(is_new) {
+            return Some(answer.clone());
+        } else if answers.len() == MOST_TRIES || answers.iter().any(Option::is_none) {
+            return None;
         }
-        typed[prompt].clone()
+        let again = if refused.is_empty() { "" } else { "That was refused. " };
+        answers.push(self.prompter()?.secret(&format!("{again}{prompt}")).await);
+        answers.last()?.clone()
     }
 
     /// Decrypts a key once, since its key derivation is slow on purpose.
@@ -75,13 +83,23 @@ impl Credentials {
         if let Some(key) = decrypted.get(path) {
             return Ok(key.clone());
         }
-        let passphrase = match &passwords.passphrase {
-            Some(passphrase) => Some(passphrase.clone()),
-            None => self.ask_once(&format!("Passphrase for {}", path.display())).await,
+        let (prompt, mut refused) = (format!("Passphrase for {}", path.display()), Vec::new());
+        let key = loop {
+            let passphrase = match &passwords.passphrase {
+                Some(passphrase) => refused.is_empty().then(|| passphrase.clone()),
+                None => self.ask(&prompt, &refused).await,
+            };
+            let why = if refused.is_empty() {
+                "it is encrypted, and ssh.passphrase is not set"
+            } else {
+                "the passphrase is wrong"
+            };
+            let passphrase = passphrase.ok_or(why)?;
+            match russh::keys::decode_secret_key(text.expose_secret(), Some(passphrase.expose_secret())) {
+                Ok(key) => break Arc::new(key),
+                Err(_) => refused.push(passphrase),
+            }
         };
-        let passphrase = passphrase.ok_or("it is encrypted, and ssh.passphrase is not set")?;
-        let key = russh::keys::decode_secret_key(text.expose_secret(), Some(passphrase.expose_secret()));
-        let key = Arc::new(key.map_err(|_| "the passphrase is wrong")?);
         decrypted.insert(path.to_owned(), key.clone());
         Ok(key)
     }

@@ -30,6 +30,7 @@ const RAW: [(Pty, u32); 9] = [
 enum Attempt {
     Root(Box<RootShell>),
     Ended(Reply),
+    WrongPassword(SecretString),
 }
 
 impl Connection {
@@ -38,9 +39,14 @@ impl Connection {
         for tool in ["sudo", "doas"] {
             // A terminal slows the upload, so it is used only where the tool insists.
             for terminal in [false, true] {
-                let reply = match self.attempt(tool, terminal).await? {
-                    Attempt::Root(shell) => return Ok(*shell),
-                    Attempt::Ended(reply) => reply,
+                let mut refused = Vec::new();
+                let reply = loop {
+                    match self.attempt(tool, terminal, &refused).await? {
+                        Attempt::Root(shell) => return Ok(*shell),
+                        Attempt::Ended(reply) => break reply,
+                        Attempt::WrongPassword(password) if self.can_ask_again() => refused.push(password),
+                        Attempt::WrongPassword(_) => return Err(self.wrong_password(tool)),
+                    }
                 };
                 if !reply.has("client") {
                     return Err(no_shell(&reply));
@@ -65,7 +71,7 @@ impl Connection {
             .log(refusal.iter().flat_map(Reply::noise)))
     }
 
-    async fn attempt(&self, tool: &str, terminal: bool) -> Result<Attempt> {
+    async fn attempt(&self, tool: &str, terminal: bool, refused: &[SecretString]) -> Result<Attempt> {
         let channel = self.channel().await?;
         if terminal {
             channel.request_pty(false, "dumb", 80, 24, 0, 0, &RAW).await.map_err(|_| lost())?;
@@ -88,14 +94,16 @@ impl Connection {
             match line {
                 None => return Ok(Attempt::Ended(reply)),
                 Some(line) if is_prompt(&line) && sent.is_none() => {
-                    let password = self.sudo_password(tool).await?;
+                    let password = self.sudo_password(tool, refused).await?;
                     shell.send(Zeroizing::new(format!("{}\n", password.expose_secret())).as_bytes()).await?;
                     sent = Some(password);
                 }
-                Some(line) if sent.is_some() && (is_prompt(&line) || line.contains("Authentication failed")) => {
+                Some(line)
+                    if let Some(wrong) =
+                        sent.take_if(|_| is_prompt(&line) || line.contains("Authentication failed")) =>
+                {
                     shell.close().await;
-                    return Err(Error::new(Code::NoRoot, format!("{tool} refused the password of {}", self.user))
-                        .hint("correct ssh.sudo_password"));
+                    return Ok(Attempt::WrongPassword(wrong));
                 }
                 Some(line) if matches!(split_answer(&line), Some(("root", _))) => {
                     shell.client_address = reply.get("client").map(str::to_owned);
@@ -115,11 +123,23 @@ impl Connection {
         self.passwords.sudo.clone().or_else(|| self.passwords.login.clone())
     }
 
-    async fn sudo_password(&self, tool: &str) -> Result<SecretString> {
-        let password = match self.known_password() {
+    fn can_ask_again(&self) -> bool {
+        self.passwords.sudo.is_none() && self.credentials.prompter().is_some()
+    }
+
+    fn wrong_password(&self, tool: &str) -> Error {
+        Error::new(Code::NoRoot, format!("{tool} refused the password of {}", self.user))
+            .hint("correct ssh.sudo_password")
+    }
+
+    async fn sudo_password(&self, tool: &str, refused: &[SecretString]) -> Result<SecretString> {
+        let password = match self.known_password().filter(|_| refused.is_empty()) {
             Some(password) => Some(password),
-            None => self.credentials.ask_once(&format!("{tool} password for {}", self.user)).await,
+            None => self.credentials.ask(&format!("{tool} password for {}", self.user), refused).await,
         };
+        if password.is_none() && !refused.is_empty() {
+            return Err(self.wrong_password(tool));
+        }
         // What followed a line break would be run as a command.
         password.filter(|password| !password.expose_secret().contains(['\n', '\r'])).ok_or_else(|| {
             Error::new(Code::NoRoot, format!("{tool} needs a password for {}", self.user))

@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 use std::process::Stdio;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use russh::client::{self, Handle};
@@ -23,7 +23,17 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 pub type Session = Handle<KeyRecorder>;
 
 /// Notes the server's key. The caller judges it before logging in, when a prompt holds up no timer.
-pub struct KeyRecorder(Arc<OnceLock<Presented>>);
+pub struct KeyRecorder(Arc<OnceLock<Presented>>, Notices);
+
+/// The lines that the server has sent for the user to read.
+#[derive(Clone, Default)]
+pub struct Notices(Arc<Mutex<Vec<String>>>);
+
+impl Notices {
+    pub fn take(&self) -> Vec<String> {
+        std::mem::take(&mut self.0.lock().expect("no holder panics"))
+    }
+}
 
 impl client::Handler for KeyRecorder {
     type Error = russh::Error;
@@ -38,12 +48,21 @@ impl client::Handler for KeyRecorder {
         };
         Ok(self.0.get_or_init(|| shown.clone()).key == shown.key)
     }
+
+    async fn auth_banner(&mut self, banner: &str, _: &mut client::Session) -> Result<(), Self::Error> {
+        let mut notices = self.1.0.lock().expect("no holder panics");
+        notices
+            .extend(banner.lines().map(str::trim).filter(|line| !line.is_empty()).map(|line| format!("{line:.400}")));
+        notices.truncate(15);
+        Ok(())
+    }
 }
 
 /// A session, and the ProxyCommand that carries it.
 pub struct Link {
     pub session: Session,
     pub presented: Presented,
+    pub notices: Notices,
     _proxy: Option<Child>,
 }
 
@@ -85,11 +104,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 pub async fn handshake(hop: &Hop, via: Option<&Session>, config: client::Config) -> Result<Link> {
     let shake = async {
         let (stream, proxy) = open_stream(hop, via).await?;
-        let shown = Arc::new(OnceLock::new());
-        let session = client::connect_stream(Arc::new(config), stream, KeyRecorder(shown.clone())).await;
+        let (shown, notices) = (Arc::new(OnceLock::new()), Notices::default());
+        let session =
+            client::connect_stream(Arc::new(config), stream, KeyRecorder(shown.clone(), notices.clone())).await;
         let session = session.map_err(|error| handshake_error(hop, &error))?;
         let presented = shown.get().cloned().ok_or_else(|| Error::new(Code::Ssh, "the server showed no host key"))?;
-        Ok(Link { session, presented, _proxy: proxy })
+        Ok(Link { session, presented, notices, _proxy: proxy })
     };
     let may_ask = hop.proxy_command.is_some() && std::io::stdin().is_terminal();
     tokio::time::timeout(if may_ask { ASKING_PROXY_TIMEOUT } else { HANDSHAKE_TIMEOUT }, shake)

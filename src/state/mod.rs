@@ -1,11 +1,13 @@
 //! The state folder: a record per machine, a journal per unsettled run, and the locks.
 
 mod journal;
+mod last_run;
 mod master_change;
 mod record;
 mod store;
 
 pub use self::journal::{Journal, Removing, Step};
+pub use self::last_run::{Asked, LastRun};
 pub use self::master_change::{ChangeKind, MasterChange};
 pub use self::record::{Login, Minion, Record};
 pub use self::store::{Known, Scan, Store};

@@ -2,14 +2,18 @@
 
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::journal::Journal;
+use super::last_run::LastRun;
 use super::master_change::MasterChange;
 use super::record::Record;
 use crate::durable::{self, Lock, Stored};
 use crate::error::{Error, Result};
 use crate::event::{Event, Events};
-use crate::model::MinionId;
+use crate::model::{MinionId, Sha256Digest};
+
+const LOG_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// All that the state folder has on one id.
 #[derive(Debug, Clone, Default)]
@@ -197,6 +201,30 @@ impl Store {
     pub fn set_master_change(&self, change: Option<&MasterChange>) -> Result<()> {
         let path = self.folder.join("master-change.json");
         change.map_or_else(|| durable::remove(&path), |change| durable::save(&path, change))
+    }
+
+    /// Replaces the id's last one. Ids come and go, so old ones are removed.
+    pub fn save_log(&self, id: &MinionId, log: &str) -> Result<PathBuf> {
+        let path = self.folder.join("logs").join(format!("{id}.log"));
+        durable::write(&path, log.as_bytes())?;
+        let age = |path: &PathBuf| path.metadata().ok()?.modified().ok()?.elapsed().ok();
+        let all = durable::list(&self.folder.join("logs"))?;
+        all.iter().filter(|path| age(path) > Some(LOG_LIFETIME)).try_for_each(|path| durable::remove(path))?;
+        Ok(path)
+    }
+
+    fn last_run_path(&self, file: &Path) -> PathBuf {
+        self.folder.join("last-runs").join(format!("{}.json", Sha256Digest::of(file.as_os_str().as_encoded_bytes())))
+    }
+
+    pub fn last_run(&self, file: &Path) -> Result<Option<LastRun>> {
+        durable::load(&self.last_run_path(file))
+    }
+
+    /// One that is damaged is replaced, since it is only a reminder.
+    pub async fn update_last_run(&self, file: &Path, update: impl FnOnce(Option<LastRun>) -> LastRun) -> Result<()> {
+        let _lock = durable::lock(&self.folder.join("locks/.last-runs"), || {}).await?;
+        durable::save(&self.last_run_path(file), &update(self.last_run(file).ok().flatten()))
     }
 
     /// The host keys for a roster that we wrote.

@@ -7,6 +7,8 @@ mod fakes;
 mod faults;
 mod invariants;
 mod model;
+mod plans;
+mod states;
 
 use std::path::{Path, PathBuf};
 

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand};
 
+use super::apply::ApplyArgs;
 use super::inspection::{AuditArgs, PillarArgs};
-use super::time::some_time;
 use super::tokens::{ServeArgs, TokenCommand};
+use super::values::{count, count_or_zero, small_count, some_time};
 use crate::config::parse_duration;
 use crate::model::{Arch, MasterPlace, Version};
 
@@ -16,11 +17,11 @@ const EXAMPLES: &str = "\
 Examples:
   provision -p saltify newhost
   provision -p saltify web-1 --host admin@192.0.2.7 -i ~/.ssh/id_ed25519
-  provision -m fleet.map
+  provision -m fleet.map --apply
   provision -d web-1
 
 Exit status: 0 done, 1 failed, 2 usage or settings, 3 refused to protect trust,
-75 a retry may help, 130 interrupted.";
+4 enrolled, but its states failed, 75 a retry may help, 130 interrupted.";
 
 /// Turn a machine into a trusted Salt minion
 #[derive(Debug, Parser)]
@@ -28,14 +29,22 @@ Exit status: 0 done, 1 failed, 2 usage or settings, 3 refused to protect trust,
 #[command(
     override_usage = "provision -p PROFILE [OPTIONS] NAME...\n       provision -m MAP [OPTIONS] [NAME...]\n       provision -d [OPTIONS] NAME...\n       provision COMMAND"
 )]
-#[command(disable_help_subcommand = true, max_term_width = 100)]
+#[command(max_term_width = 100)]
 #[command(group(ArgGroup::new("catalogue").conflicts_with_all(["names", "destroy", "query"])))]
+#[command(group(ArgGroup::new("for_minions").arg("apply").conflicts_with_all(["destroy", "query", "agent_only", "no_deploy"])))]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
 
     #[command(flatten)]
     pub selection: Selection,
+
+    /// With a file, take only the machines that its last run left undone
+    #[arg(long, conflicts_with = "query")]
+    pub retry_failed: bool,
+
+    #[command(flatten)]
+    pub states: ApplyArgs,
 
     /// Revoke, and uninstall or destroy what provision created
     #[arg(short, long)]
@@ -106,7 +115,7 @@ pub struct Cli {
 /// Which machines are meant.
 #[derive(Debug, Args)]
 pub struct Selection {
-    /// Minion ids. For saltify, also where to connect unless --host says. With a file, those to take from it
+    /// Minion ids, or USER@HOST. For saltify, also where to connect unless --host says. With a file, those to take from it
     #[arg(value_name = "NAME")]
     pub names: Vec<String>,
 
@@ -154,7 +163,7 @@ pub enum Command {
     Token(TokenCommand),
     /// Run the HTTPS service that those machines call
     Serve(ServeArgs),
-    /// Show the pillar that an id would be given
+    /// Show the pillar that an id would be given, or who can read a key
     Pillar(PillarArgs),
     /// Find what lets a machine take another's id or pillar
     Audit(AuditArgs),
@@ -217,19 +226,21 @@ pub struct SyncArgs {
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = some_time, requires = "watch")]
     pub interval: Duration,
     /// Revoke at most this many in one pass
-    #[arg(long, value_name = "N", default_value = "10")]
+    #[arg(long, value_name = "N", default_value = "10", value_parser = count_or_zero)]
     pub max_removals: usize,
     /// Believe a listing that has no machines
     #[arg(long)]
     pub allow_empty: bool,
     /// Enrol nobody: the machines join by token
-    #[arg(long)]
+    #[arg(long, conflicts_with = "apply")]
     pub revoke_only: bool,
+    #[command(flatten)]
+    pub states: ApplyArgs,
     /// Say what would be done, and change nothing
     #[arg(long)]
     pub dry_run: bool,
     /// How many machines to work on at once
-    #[arg(short, long, value_name = "N", default_value = "30")]
+    #[arg(short, long, value_name = "N", default_value = "30", value_parser = small_count)]
     pub jobs: NonZeroU16,
     #[command(flatten)]
     pub machine: MachineArgs,
@@ -257,8 +268,8 @@ pub enum MasterCommand {
         /// Leave it to you to restart the master
         #[arg(long)]
         no_restart: bool,
-        /// It asks nothing anyway
-        #[arg(short, long, hide = true)]
+        /// Do not ask before restarting the master
+        #[arg(short, long)]
         yes: bool,
     },
 }
@@ -291,6 +302,12 @@ pub enum AgentCommand {
     },
     /// Show the cached agents
     List,
+    /// Remove agents from the cache; no machine is changed
+    Remove {
+        /// A version, or the start of a SHA-256, as `agent list` shows them
+        #[arg(value_name = "AGENT", required = true)]
+        agents: Vec<String>,
+    },
     /// Remove agents that no recorded machine runs, except the newest
     Prune {
         /// Remove every agent
@@ -301,7 +318,7 @@ pub enum AgentCommand {
 
 #[derive(Debug, Subcommand)]
 pub enum ConfigCommand {
-    /// Print each machine's settings and where they come from, without connecting to anything
+    /// Print each machine's settings and where they come from, without connecting to it
     Show {
         #[command(flatten)]
         selection: Selection,
@@ -320,16 +337,16 @@ pub struct RunArgs {
     #[arg(long)]
     pub keep_on_failure: bool,
 
-    /// Do not ask before removing
+    /// Do not ask before removing a machine or restarting a master
     #[arg(short, long, alias = "assume-yes")]
     pub yes: bool,
 
     /// How many machines to work on at once
-    #[arg(short, long, value_name = "N", default_value = "30")]
+    #[arg(short, long, value_name = "N", default_value = "30", value_parser = small_count)]
     pub jobs: NonZeroU16,
 
     /// Start no more machines once this many have failed
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = count)]
     pub max_failures: Option<NonZeroUsize>,
 
     /// As in salt-cloud; machines always run side by side
@@ -384,6 +401,16 @@ pub struct MachineArgs {
     /// Limit for one machine's whole run
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub timeout: Option<String>,
+
+    /// From the commands that have that flag.
+    #[arg(skip)]
+    pub apply: Option<String>,
+}
+
+impl MachineArgs {
+    pub fn with(&self, states: &ApplyArgs) -> Self {
+        Self { apply: states.apply.clone(), ..self.clone() }
+    }
 }
 
 fn duration(text: &str) -> Result<String, String> {

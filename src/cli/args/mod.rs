@@ -1,9 +1,10 @@
 //! The command line.
 
+mod apply;
 mod inspection;
 mod main;
-mod time;
 mod tokens;
+mod values;
 
 pub use self::inspection::{AuditArgs, PillarArgs};
 pub use self::main::{

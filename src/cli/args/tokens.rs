@@ -7,7 +7,8 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, Subcommand};
 use ipnet::IpNet;
 
-use super::time::some_time;
+use super::apply::ApplyArgs;
+use super::values::{socket, some_time};
 use crate::config::IdPattern;
 use crate::model::Destination;
 use crate::serve::DEFAULT_PORT;
@@ -46,7 +47,7 @@ pub struct CreateArgs {
     #[arg(long, value_name = "REGEX", group = "scope")]
     pub pattern: Option<IdPattern>,
     /// With --pattern, how many machines may join
-    #[arg(long, value_name = "N", default_value = "1", conflicts_with = "name")]
+    #[arg(long, value_name = "N", default_value = "1", conflicts_with = "name", value_parser = uses)]
     pub uses: NonZeroU16,
     /// How long it lasts
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = some_time)]
@@ -60,6 +61,8 @@ pub struct CreateArgs {
     /// Salt to install [default: the master's version]
     #[arg(long, value_name = "FILE|VERSION")]
     pub agent: Option<String>,
+    #[command(flatten)]
+    pub states: ApplyArgs,
     /// Print cloud-init user-data instead
     #[arg(long)]
     pub cloud_init: bool,
@@ -67,12 +70,16 @@ pub struct CreateArgs {
 
 #[derive(Debug, Args)]
 pub struct ServeArgs {
-    #[arg(long, value_name = "ADDR:PORT", default_value_t = SocketAddr::from(([0; 4], DEFAULT_PORT)))]
+    #[arg(long, value_name = "ADDR:PORT", default_value_t = SocketAddr::from(([0; 4], DEFAULT_PORT)), value_parser = socket)]
     /// Where to listen; [::]:PORT takes IPv6 too
     pub listen: SocketAddr,
     /// Salt to install, unless a token says [default: the master's version]
     #[arg(long, value_name = "FILE|VERSION")]
     pub agent: Option<String>,
+}
+
+fn uses(text: &str) -> Result<NonZeroU16, &'static str> {
+    text.parse().ok().filter(|uses: &NonZeroU16| uses.get() <= 10_000).ok_or("must be a whole number from 1 to 10000")
 }
 
 fn network(text: &str) -> Result<IpNet, &'static str> {

@@ -1,8 +1,12 @@
 //! Each finding's severity, why it matters and the fix. `{}` stands for what it is about.
 
+use std::str::FromStr;
+
 use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
 
 use self::Severity::{High, Low, Medium};
+use crate::error::nearest;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -20,6 +24,36 @@ pub struct Finding {
     pub place: String,
     pub message: String,
     pub hint: String,
+    /// The admin has named it, so it fails nothing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub accepted: bool,
+}
+
+/// `CODE`, or `CODE=WHERE` with wildcards.
+#[derive(Debug, Clone)]
+pub struct Acceptance {
+    pub text: String,
+    code: &'static str,
+    place: WildMatch,
+}
+
+impl Acceptance {
+    pub fn covers(&self, finding: &Finding) -> bool {
+        finding.code == self.code && self.place.matches(&finding.place)
+    }
+}
+
+impl FromStr for Acceptance {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let ((typed, place), codes) = (text.split_once('=').unwrap_or((text, "*")), KINDS.map(|kind| kind.0));
+        let code = codes.into_iter().find(|code| *code == typed).ok_or_else(|| match nearest(typed, codes) {
+            Some(meant) => format!("there is no such finding; did you mean {meant}?"),
+            None => "expected a finding's code, such as not_signing, or CODE=WHERE".into(),
+        })?;
+        Ok(Self { text: text.to_owned(), code, place: WildMatch::new(place) })
+    }
 }
 
 const NO_AUTOSIGN: &str = "remove it, and enrol with provision: by a hook, `sync` or a token";
@@ -54,7 +88,8 @@ pub fn finding(code: &str, place: String, subject: &str) -> Finding {
     let (code, severity, message, hint) = *KINDS.iter().find(|kind| kind.0 == code).expect("the bridge is part of us");
     // A stranger chooses a pending id, and a hint gets pasted into a shell.
     let word = if subject.parse::<crate::model::MinionId>().is_ok() { subject } else { "ID" };
-    Finding { code, severity, place, message: message.replace("{}", subject), hint: hint.replace("{}", word) }
+    let (message, hint) = (message.replace("{}", subject), hint.replace("{}", word));
+    Finding { code, severity, place, message, hint, accepted: false }
 }
 
 #[cfg(test)]

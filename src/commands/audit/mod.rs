@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 
-pub use self::catalogue::{Finding, Severity};
+pub use self::catalogue::{Acceptance, Finding, Severity};
 use crate::error::Result;
 use crate::lifecycle::Context;
 use crate::master::Master;
@@ -62,6 +62,6 @@ async fn has_gone(context: &Context, id: &MinionId) -> Result<bool> {
     let Some((record, Some(instance))) = record.as_ref().map(|record| (record, &record.instance)) else {
         return Ok(false);
     };
-    let plan = context.plan(context.resolve_record(record, None, &context.overrides)?.for_removal()).await?;
+    let plan = context.plan(context.resolve_record(record, None, &context.overrides).await?.for_removal()).await?;
     context.provider_of(&plan, record, &context.events).await?.has_gone(instance).await
 }

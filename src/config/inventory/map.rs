@@ -2,26 +2,26 @@
 
 use std::path::Path;
 
-use super::entry::{Dialect, Entries, Entry, Layer};
+use super::entry::{Contents, Dialect, Entry, Layer};
 use crate::config::node::{Node, Table, Value};
 use crate::config::read::{CommaList, FromNode, machine_name};
-use crate::config::salt::options::{is_drivers_option, is_option};
-use crate::config::salt::{Includes, read_template};
+use crate::config::salt::options::{OUR_OPTIONS, is_drivers_option, is_option};
+use crate::config::salt::{Includes, Renderer, read_template};
 use crate::config::toml_source::read_versioned;
 use crate::error::{Error, Result};
 
-pub fn read(path: &Path, entries: &mut Entries) -> Result<()> {
-    read_included(&mut Includes::default(), path, entries)
+pub fn read(path: &Path, salt: Renderer<'_>, entries: &mut Contents) -> Result<()> {
+    read_included(&mut Includes::default(), path, salt, entries)
 }
 
-fn read_included(includes: &mut Includes, path: &Path, entries: &mut Entries) -> Result<()> {
+fn read_included(includes: &mut Includes, path: &Path, salt: Renderer<'_>, entries: &mut Contents) -> Result<()> {
     let (mut root, dialect) = if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
         (read_versioned(path, path.parent().unwrap_or(path))?, Dialect::Ours)
     } else {
-        (read_template(path, 2)?.root, Dialect::SaltCloud)
+        (read_template(path, 2, salt)?.root, Dialect::SaltCloud)
     };
     if let Some(include) = root.take("include") {
-        includes.follow(&include, path, true, &mut |includes, path| read_included(includes, path, entries))?;
+        includes.follow(&include, path, true, &mut |includes, path| read_included(includes, path, salt, entries))?;
     }
     let mut follows_table = false;
     for (profile, machines) in root.entries() {
@@ -46,7 +46,7 @@ fn read_included(includes: &mut Includes, path: &Path, entries: &mut Entries) ->
 struct Group<'a> {
     profile: &'a str,
     dialect: Dialect,
-    entries: &'a mut Entries,
+    entries: &'a mut Contents,
 }
 
 impl Group<'_> {
@@ -83,21 +83,28 @@ impl Group<'_> {
         Ok(())
     }
 
-    fn add(&mut self, name: &str, mut options: Node) -> Result<()> {
+    fn add(&mut self, name: &str, options: Node) -> Result<()> {
         let origin = options.origin.clone();
-        let mut entry = Entry::new(machine_name(name, &origin)?, Some(self.profile));
+        self.entries.add(name, self.machine(name, options), &origin)
+    }
+
+    fn machine(&self, name: &str, mut options: Node) -> Result<Entry> {
+        let mut entry = Entry::new(machine_name(name, &options.origin)?, Some(self.profile));
         if let Some(requires) = options.take("requires").or(options.take("map_requires")) {
             let CommaList(names) = requires.read_as("requires")?;
             entry.requires = names.iter().map(|name| machine_name(name, &requires.origin)).collect::<Result<_>>()?;
         }
+        if let Some(name) = (self.dialect == Dialect::SaltCloud).then(|| options.take("name")).flatten() {
+            entry.renamed = Some(machine_name(&name.read_as::<String>("name")?, &name.origin)?);
+        }
         entry.own = Layer { node: options, dialect: self.dialect };
-        self.entries.add(entry, &origin)
+        Ok(entry)
     }
 }
 
 /// `minion`, `master` and `gateway` are fine names, if what is below them can only be a machine's options.
 fn is_slipped_option(name: &str, below: &Node, follows_machine: bool, in_list: bool) -> bool {
-    let is_any_option = |key: &str| is_option(key) || is_drivers_option(key);
+    let is_any_option = |key: &str| is_option(key) || is_drivers_option(key) || OUR_OPTIONS.contains(&key);
     if is_any_option(name) && (matches!(below.value, Value::Bool(_)) || (follows_machine && in_list)) {
         return true;
     }

@@ -8,51 +8,62 @@ mod roster;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
 use std::path::Path;
 
-use self::entry::Entries;
+pub use self::entry::{Contents, Entry, Inventory, Listing};
 pub(super) use self::entry::{Dialect, Layer};
-pub use self::entry::{Entry, Inventory, Listing};
+use super::salt::Renderer;
 use crate::error::{Code, Error, Result, nearest};
 
 impl Inventory {
     /// `config_dir` is Salt's, where a roster has its defaults.
-    pub fn read(&self, config_dir: &Path) -> Result<Vec<Entry>> {
-        let mut entries = Entries::of(self);
+    pub fn read(&self, config_dir: &Path, salt: Renderer<'_>) -> Result<Contents> {
+        let mut contents = Contents::of(self);
         match self {
-            Self::Map(path) => map::read(path, &mut entries)?,
-            Self::Roster(path) => roster::read(path, config_dir, &mut entries)?,
-            Self::Hosts(path) => hosts::read(path, &mut entries)?,
+            Self::Map(path) => map::read(path, salt, &mut contents)?,
+            Self::Roster(path) => roster::read(path, config_dir, salt, &mut contents)?,
+            Self::Hosts(path) => hosts::read(path, &mut contents)?,
         }
-        order::check(&entries.by_name)?;
-        Ok(entries.by_name.into_values().collect())
+        Ok(contents)
     }
 
-    /// The entries that `names` pick, or all if there are none. In a roster, a name may be a glob.
-    pub fn select(&self, names: &[String], config_dir: &Path) -> Result<Vec<Entry>> {
-        let mut entries = self.read(config_dir)?;
-        let fail = |message: String| Error::new(Code::Usage, format!("{} {message}", self.path().display()));
-        if entries.is_empty() {
-            return Err(fail("lists no machine".into()));
+    /// The entries that `names` pick, or all if there are none; and the mistakes in the others.
+    pub fn select(&self, contents: Contents, names: &[String]) -> Result<(Vec<Entry>, Vec<Error>)> {
+        let Contents { by_name, mistakes, .. } = &contents;
+        if by_name.is_empty() && mistakes.is_empty() {
+            return Err(self.complaint("lists no machine"));
         }
-        let mut picked = vec![names.is_empty(); entries.len()];
+        let mut picked = HashSet::new();
         for name in names {
-            let glob = glob::Pattern::new(name).ok().filter(|_| matches!(self, Self::Roster(_)));
-            let picks = |entry: &Entry| {
-                glob.as_ref().map_or(entry.name.as_str() == name, |glob| glob.matches(entry.name.as_str()))
-            };
-            let found = Vec::from_iter((0..entries.len()).filter(|index| picks(&entries[*index])));
-            if found.is_empty() {
-                let meant = nearest(name, entries.iter().map(|entry| entry.name.as_str()));
-                let hint = meant.map_or("`provision config show` lists its machines".into(), |meant| {
-                    format!("did you mean `{meant}`?")
-                });
-                return Err(fail(format!("has no machine {name:?}")).hint(hint));
-            }
-            found.into_iter().for_each(|index| picked[index] = true);
+            picked.extend(self.picked_by(name, &contents)?);
         }
-        let mut picked = picked.into_iter();
-        entries.retain(|_| picked.next() == Some(true));
-        Ok(entries)
+        let is_asked = |name: &str| names.is_empty() || picked.contains(name);
+        if let Some((_, error)) = mistakes.iter().find(|(name, _)| is_asked(name)) {
+            return Err(error.clone());
+        }
+        order::check(&contents, &|entry| is_asked(entry.name.as_str()))?;
+        let others = mistakes.values().cloned().chain(order::check(&contents, &|_| true).err()).collect();
+        Ok((contents.by_name.into_values().filter(|entry| is_asked(entry.name.as_str())).collect(), others))
+    }
+
+    /// In a roster, a name may be a glob.
+    fn picked_by(&self, name: &str, Contents { by_name, mistakes, .. }: &Contents) -> Result<Vec<String>> {
+        let glob = glob::Pattern::new(name).ok().filter(|_| matches!(self, Self::Roster(_)));
+        let picks = |listed: &str| glob.as_ref().map_or(listed == name, |glob| glob.matches(listed));
+        let whole = by_name.values().filter(|entry| picks(entry.name.as_str()) || picks(entry.machine_name().as_str()));
+        let found = whole.map(|entry| entry.name.to_string()).chain(mistakes.keys().filter(|it| picks(it)).cloned());
+        Some(Vec::from_iter(found)).filter(|found| !found.is_empty()).ok_or_else(|| {
+            let hint = match (mistakes.first(), nearest(name, by_name.keys().map(|listed| listed.as_str()))) {
+                (Some((_, error)), _) => format!("this mistake may hide it: {error}"),
+                (None, Some(meant)) => format!("did you mean `{meant}`?"),
+                (None, None) => "`provision config show` lists its machines".into(),
+            };
+            self.complaint(&format!("has no machine {name:?}")).hint(hint)
+        })
+    }
+
+    fn complaint(&self, why: &str) -> Error {
+        Error::new(Code::Usage, format!("{} {why}", self.path().display()))
     }
 }

@@ -3,18 +3,18 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::entry::{Entries, Entry};
+use super::entry::{Contents, Entry};
 use crate::config::node::{Node, Origin, Value};
 use crate::config::read::machine_name;
-use crate::config::salt::Rule::{Ignored, Is, Needless, Refused};
-use crate::config::salt::{Rules, Translation, read_config, read_template};
-use crate::error::Result;
+use crate::config::salt::Rule::{Ignored, Is, Needless, Refused, Switch};
+use crate::config::salt::{Renderer, Rules, Translation, read_config, read_template};
+use crate::error::{Error, Result};
 
 #[rustfmt::skip]
 pub const RULES: &Rules = &[
     ("host", Is("host")), ("user", Is("ssh.user")), ("port", Is("ssh.port")), ("passwd", Is("ssh.password")),
-    ("priv", Is("ssh.key")), ("priv_passwd", Is("ssh.passphrase")), ("sudo", Is("ssh.sudo")),
-    ("ssh_options", Is("ssh.options")), ("identities_only", Is("ssh.identities_only")),
+    ("priv", Is("ssh.key")), ("priv_passwd", Is("ssh.passphrase")), ("sudo", Switch("ssh.sudo")),
+    ("ssh_options", Is("ssh.options")), ("identities_only", Switch("ssh.identities_only")),
     ("minion_opts", Is("minion")), ("grains", Is("grains")),
     ("tty", Needless), ("timeout", Needless), ("thin_dir", Needless), ("cmd_umask", Needless), ("set_path", Needless),
     ("keepalive", Needless), ("keepalive_interval", Needless), ("keepalive_count_max", Needless),
@@ -25,9 +25,9 @@ pub const RULES: &Rules = &[
     ("winrm", Refused("provision enrols Linux machines only")),
 ];
 
-pub fn read(path: &Path, config_dir: &Path, entries: &mut Entries) -> Result<()> {
-    let mut roster = read_template(path, 1)?;
-    let master = read_config(&config_dir.join("master"), "master.d/*.conf")?;
+pub fn read(path: &Path, config_dir: &Path, salt: Renderer<'_>, entries: &mut Contents) -> Result<()> {
+    let mut roster = read_template(path, 1, salt)?;
+    let master = read_config(&config_dir.join("master"), "master.d/*.conf", &mut |_, file| file)?;
     let fallback = Arc::new(fallback(&master, config_dir)?);
     let mut defaults = Node::empty();
     master
@@ -44,24 +44,36 @@ pub fn read(path: &Path, config_dir: &Path, entries: &mut Entries) -> Result<()>
             Value::Table(_) if target.at("host").is_none() && roster.anchored.contains(name) => continue,
             Value::Table(_) if !is_option || target.at("host").is_some() => options.merge(target, &[]),
             Value::Text(_) if !is_option => options.put("host", target.clone()),
+            // It has slipped out of some machine, and so may concern any.
+            _ if is_option => return Err(no_machine(target)),
             _ => {
-                return Err(target
-                    .origin
-                    .error("this must be a machine, with its address or its options")
-                    .hint("indent `host` and the other options under the machine's id"));
+                entries.add(name, Err(no_machine(target)), &target.origin)?;
+                continue;
             }
         }
-        if options.at("host").is_none()
-            && let Some(slipped) = target.entries().find_map(|(_, node)| node.at("host"))
-        {
-            return Err(slipped.origin.error("`host` is indented too far").hint("put it right under the machine's id"));
-        }
-        let Translation { node, remarks, .. } = translate(&options)?;
-        let mut entry = Entry::new(machine_name(name, &target.origin)?, Some("saltify"));
-        (entry.own.node, entry.remarks, entry.fallback) = (node, remarks, Some(fallback.clone()));
-        entries.add(entry, &target.origin)?;
+        let entry = machine(name, target, &options).map(|entry| Entry { fallback: Some(fallback.clone()), ..entry });
+        entries.add(name, entry, &target.origin)?;
     }
     Ok(())
+}
+
+fn no_machine(target: &Node) -> Error {
+    target
+        .origin
+        .error("this must be a machine, with its address or its options")
+        .hint("indent `host` and the other options under the machine's id")
+}
+
+fn machine(name: &str, target: &Node, options: &Node) -> Result<Entry> {
+    if options.at("host").is_none()
+        && let Some(slipped) = target.entries().find_map(|(_, node)| node.at("host"))
+    {
+        return Err(slipped.origin.error("`host` is indented too far").hint("put it right under the machine's id"));
+    }
+    let Translation { node, remarks, .. } = translate(options)?;
+    let mut entry = Entry::new(machine_name(name, &target.origin)?, Some("saltify"));
+    (entry.own.node, entry.remarks) = (node, remarks);
+    Ok(entry)
 }
 
 fn translate(options: &Node) -> Result<Translation> {

@@ -35,6 +35,14 @@ fn every_shape_is_read() {
         ("map", "#!yaml\nsaltify: {a: {password: '{{'}}", "a"),
         ("map.toml", "format = 1\nsaltify = ['a', { b = { host = 'h' } }]", "a b=h"),
         ("map.toml", "[saltify.'a.lan']\n[saltify.b]\nrequires = ['a.lan']", "a.lan b"),
+        ("map", "saltify: [one, two, two]", "one two"),
+        ("map", "saltify:\n- one: {name: shop-7, ssh_host: h}\n- b: {name: c, requires: one}", "shop-7=h c"),
+        ("map", "# old\rsaltify:\r{% for n in 'ab' %}\r- {{ n }}\r{% endfor %}\r", "a b"),
+        ("map.toml", "# old\rsaltify = ['a']\r", "a"),
+        ("hosts", "# old\ra\rb # c\rhost\r", "a b host"),
+        ("hosts", "host=host\nb", "host b"),
+        ("roster", "#!jinja|yaml|gpg\none: {host: {{ 'h' }}}", "one=h"),
+        ("roster", "#!yaml | gpg\none: h", "one=h"),
         ("roster", "a: h\n007: {host: g}\nc: {user: jo}", "a=h 007=g c"),
         ("roster", "common: &c {user: jo}\na: &a {<<: *c, host: h}\nb: {<<: *a, host: g}", "a=h b=g"),
         ("hosts", "\u{feff}a # x\r\n\r\n jo@b:2200 \r\nc = 10.0.0.1\na", "a b=jo@b:2200 c=10.0.0.1"),
@@ -80,6 +88,7 @@ fn a_mistake_names_file_line_and_cause_and_no_host_is_guessed() {
         ("map", "saltify:\n  - a:\n    password: hunter2", "map:3: this reads as a machine"),
         ("map", "saltify:\n  - a:\n    minion:\n      master: m", "map:3: this reads as a machine"),
         ("map", "saltify:\n  a:\n    ssh_host: h\n  grains: {role: x}", "map:4: this reads as a machine"),
+        ("map", "digitalocean:\n  - a:\n    apply: true", "map:3: this reads as a machine"),
         ("map", "digitalocean:\n  - a:\n    ipv6: True", "map:3: this reads as a machine"),
         ("map", "saltify:\n  a:\n  minion: {grains: {x: y}}", "map:3: this reads as a machine"),
         ("map", "saltify:\n  a:\n    tty:\n      ssh_host: h", "map:4: `ssh_host` is indented under `tty`"),
@@ -89,7 +98,12 @@ fn a_mistake_names_file_line_and_cause_and_no_host_is_guessed() {
         ("map", "saltify:\n  a:\n    b:\n      ssh_host: h", "map:3: this machine is indented as an option"),
         ("map", "saltify:\na:\n  ssh_host: h", "map:3: this reads as a machine"),
         ("map", "saltify:\n  a:\nb:", "map:3: this could be a machine"),
-        ("map", "saltify:\n- a\n- a", "map:3: a is already listed at"),
+        ("map", "saltify:\n- a\n- a: {ssh_host: h}", "map:3: a is already listed at"),
+        ("map", "saltify: a\ndigitalocean: a", "map:2: a is already listed at"),
+        ("hosts", "# mine\nHostname\na", "hosts:2: this looks like the heading"),
+        ("roster", "a: {host: h, port: x}", "roster:1: `port` must be"),
+        ("roster", "a: {host: h, sudo: 'false'}", "roster:1: `sudo` must be true or false"),
+        ("roster", "a: {host: h, minion_opts: {open_mode: true}}", "`minion_opts.open_mode` can't be set"),
         ("map", "saltfy:\n- a", "map:2: there is no profile `saltfy`"),
         ("map", "- a", "map:1: the file must hold"),
         ("map", "saltify: a\n---\nsaltify: b", "map:3: a second YAML document"),
@@ -98,18 +112,18 @@ fn a_mistake_names_file_line_and_cause_and_no_host_is_guessed() {
         ("map", "include: map", "goes in a circle"),
         ("map", "saltify:\n- a: {requires: b}", "map:2: a requires b, which is not in the map"),
         ("map", "saltify:\n- a: {requires: b}\n- b: {requires: a}", "goes in a circle"),
-        ("map", "#!py\n", "only the renderers"),
+        ("map", "#!py\n", "these renderers need Salt"),
         (
             "map",
             "saltify:\n{% for n in range(50) %}\n- a{{ n }}\n{% endfor %}\n- b: {ssh_port: x}",
-            "map:5: `ssh.port`",
+            "map:5: `ssh_port`",
         ),
         ("map", "saltify:\n- a:\n    password: {{ hunter2 }}", "map:3: the template fails: undefined value"),
         ("map", "saltify:\n- a:\n    password: {% hunter2", "map:3: the template fails: syntax error"),
         ("map", "saltify: {{ '%(é)s' % {'é': 1} }}", "map:1: the template fails"),
         ("map", "saltify: {{ '{0[é]}'.format({'é': 1}) }}", "map:1: the template fails"),
         ("map", "saltify: {{ salt['pillar.get']('x') }}", "`salt`"),
-        ("roster", "a:\nhost: h", "roster:1: this must be a machine"),
+        ("roster", "a:\nhost: h", "roster:2: this must be a machine"),
         ("roster", "a:\n  host: h\npasswd: hunter2", "roster:3: this must be a machine"),
         ("roster", "a:\n  hostname: h", "did you mean `host`?"),
         ("roster", "a:\n  host: h\n  b:\n    host: g", "roster:3: this machine is indented"),
@@ -119,6 +133,32 @@ fn a_mistake_names_file_line_and_cause_and_no_host_is_guessed() {
         let said = complaint_of(Folder::with(&[(file, text)]).listed(file, &[]));
         assert!(said.contains(expected) && !said.contains("hunter2"), "{text}: {said}");
     }
+}
+
+#[test]
+fn a_mistake_in_one_entry_stops_only_those_who_ask_for_it() {
+    for (file, text) in [
+        ("roster", "bad: {host: g, winrm: True}\ngood: h"),
+        ("roster", "bad:\ngood: h"),
+        ("map", "saltify:\n- bad: {requires: gone}\n- good: {ssh_host: h}"),
+        ("map", "saltify:\n- bad: {requires: bad}\n- good: {ssh_host: h, requires: bad}"),
+        ("map", "saltify:\n- bad: {name: a/b}\n- good: {ssh_host: h, requires: bad}"),
+        ("hosts", "bad=a b\ngood=h"),
+    ] {
+        let folder = Folder::with(&[(file, text)]);
+        assert_eq!(places(folder.listed(file, &["good"]).unwrap()), "good=h", "{text}");
+        for names in [&["bad"][..], &["good", "bad"], &[]] {
+            assert!(complaint_of(folder.listed(file, names)).contains(&format!("{file}:")), "{text}");
+        }
+    }
+    let slipped = Folder::with(&[("roster", "good:\n  host: h\nuser: jo\nother: g")]);
+    assert!(complaint_of(slipped.listed("roster", &["good"])).contains("roster:3"));
+}
+
+#[test]
+fn a_renamed_machine_is_picked_by_either_name() {
+    let folder = Folder::with(&[("map", "saltify:\n- one: {name: shop-7}\n- two")]);
+    assert_eq!(["one", "shop-7"].map(|name| places(folder.listed("map", &[name]).unwrap())), ["shop-7"; 2]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::includes::{read_config, read_layers};
+use crate::config::broken::Broken;
 use crate::config::node::{Node, Table, Value};
 use crate::config::read::must_be;
 use crate::error::Result;
@@ -13,12 +14,14 @@ pub struct CloudFiles {
     /// The first entry of an alias has that name, and any others `alias:driver`.
     pub providers: Table,
     pub profiles: Table,
+    pub broken_providers: Vec<Broken>,
+    pub broken_profiles: Vec<Broken>,
 }
 
 impl CloudFiles {
     pub fn load(folder: &Path) -> Result<Self> {
         let mut globals = Node::empty();
-        for mut layer in read_layers(&folder.join("cloud"), "cloud.conf.d/*.conf")? {
+        for mut layer in read_layers(&folder.join("cloud"), "cloud.conf.d/*.conf", &mut |_, file| file)? {
             if let Value::Table(table) = &mut layer.value {
                 table.retain(|_, node| !node.is_null());
             }
@@ -28,19 +31,24 @@ impl CloudFiles {
             let key = format!("{kind}_config");
             let path = folder.join(globals.get::<String>(&key)?.unwrap_or_else(|| format!("cloud.{kind}")));
             globals.take(&key);
-            let mut config = read_config(&path, &format!("cloud.{kind}.d/*.conf"))?;
+            let mut broken = Vec::new();
+            let mut sift = |path: &Path, file: Result<Node>| {
+                let file =
+                    file.map_err(|error| broken.push(Broken::file(path, error))).unwrap_or_else(|()| Node::empty());
+                Ok(without_strays(file, kind == "providers", &mut broken))
+            };
+            let mut config = read_config(&path, &format!("cloud.{kind}.d/*.conf"), &mut sift)?;
             config.take("user");
-            Result::<Node>::Ok(config)
+            Result::<_>::Ok((config, broken))
         };
-        let (in_files, profiles) = (read("providers")?, read("profiles")?);
-        let in_globals = globals.take("providers");
+        let ((in_files, mut broken_providers), (profiles, broken_profiles)) = (read("providers")?, read("profiles")?);
+        let in_globals = globals.take("providers").map(|listed| without_strays(listed, true, &mut broken_providers));
 
         let mut providers = Table::new();
         for (alias, node) in in_globals.iter().flat_map(Node::entries).chain(in_files.entries()) {
             let entries =
                 if let Value::List(items) = &node.value { items.as_slice() } else { std::slice::from_ref(node) };
-            for (index, entry) in entries.iter().enumerate() {
-                let entry = with_current_names(named_table(alias, entry)?);
+            for (index, entry) in entries.iter().map(with_current_names).enumerate() {
                 let name = if index == 0 {
                     alias.clone()
                 } else {
@@ -49,8 +57,8 @@ impl CloudFiles {
                 providers.insert(name, entry);
             }
         }
-        let profiles = profiles.entries().map(|(name, node)| Ok((name.clone(), named_table(name, node)?.clone())));
-        Ok(Self { globals, providers, profiles: profiles.collect::<Result<_>>()? })
+        let profiles = profiles.table().cloned().unwrap_or_default();
+        Ok(Self { globals, providers, profiles, broken_providers, broken_profiles })
     }
 
     /// The key in `providers` of `alias` or `alias:driver`.
@@ -63,19 +71,28 @@ impl CloudFiles {
     }
 }
 
-/// An option at the top level has slipped out of the entry above it, which would then be used without it.
-fn named_table<'a>(name: &str, node: &'a Node) -> Result<&'a Node> {
-    let is_option = ["minion", "grains", "gateway"].contains(&name)
-        && node.at("provider").or(node.at("extends")).or(node.at("driver")).is_none();
-    if node.table().is_some() && !is_option {
-        return Ok(node);
-    }
-    let why = if is_option {
-        "is an option, outside any entry".into()
-    } else {
-        must_be("a name with options below it", node)
-    };
-    Err(node.origin.error(format!("this {why}")).hint("indent each option under its provider or profile"))
+/// An option at the top level has slipped out of the entry above it, which must not be used without it.
+fn without_strays(mut file: Node, takes_lists: bool, broken: &mut Vec<Broken>) -> Node {
+    let (Value::Table(entries), mut above) = (&mut file.value, None) else { return file };
+    entries.retain(|name, node| {
+        let is_option = ["minion", "grains", "gateway"].contains(&name.as_str())
+            && node.at("provider").or(node.at("extends")).or(node.at("driver")).is_none();
+        let why = match &node.value {
+            _ if ["include", "default_include", "user"].contains(&name.as_str()) => return true,
+            Value::Table(_) if is_option => Some("is an option, outside any entry".into()),
+            Value::Table(_) => None,
+            Value::List(items) if takes_lists && items.iter().all(|item| item.table().is_some()) => None,
+            _ => Some(must_be("a name with options below it", node)),
+        };
+        let Some(why) = why else {
+            above = Some(name.clone());
+            return true;
+        };
+        let error = node.origin.error(format!("this {why}")).hint("indent each option under its provider or profile");
+        broken.push(Broken::entries(above.iter().chain([name]).cloned().collect(), error));
+        false
+    });
+    file
 }
 
 fn current_driver(name: &str) -> &str {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::yaml;
 use crate::config::node::{Node, Value, lines_of};
 use crate::config::read::{CommaList, expand_home};
-use crate::config::text::read_text;
+use crate::config::text::read_lines;
 use crate::error::Result;
 
 const DEEPEST: usize = 16;
@@ -58,12 +58,12 @@ impl Includes {
     }
 
     /// The included files, merged among themselves as Salt does it.
-    fn gather(&mut self, include: &Node, from: &Path) -> Result<Node> {
+    fn gather(&mut self, include: &Node, from: &Path, sift: Sift<'_>) -> Result<Node> {
         let mut all = Node::empty();
         self.follow(include, from, false, &mut |includes, path| {
-            let mut file = read_file(path)?;
+            let mut file = sift(path, read_file(path))?;
             if let Some(include) = file.take("include") {
-                replace_keys(&mut file, includes.gather(&include, path)?);
+                replace_keys(&mut file, includes.gather(&include, path, sift)?);
             }
             merge_with_lists(&mut all, file);
             Ok(())
@@ -72,23 +72,26 @@ impl Includes {
     }
 }
 
+/// Decides what counts of each file, as it was read and before it is merged.
+pub type Sift<'a> = &'a mut dyn FnMut(&Path, Result<Node>) -> Result<Node>;
+
 fn read_file(path: &Path) -> Result<Node> {
-    Ok(yaml::parse(&read_text(path)?, &lines_of(path), 0)?.root)
+    Ok(yaml::parse(&read_lines(path)?, &lines_of(path), 0)?.root)
 }
 
 /// The layers of a config file, lowest first: itself, its `.d` folder, and its `include`. Any may be absent.
-pub fn read_layers(path: &Path, default_include: &str) -> Result<[Node; 3]> {
-    let mut main = if path.is_file() { read_file(path)? } else { Node::empty() };
+pub fn read_layers(path: &Path, default_include: &str, sift: Sift<'_>) -> Result<[Node; 3]> {
+    let mut main = if path.is_file() { sift(path, read_file(path))? } else { Node::empty() };
     let default = Node { value: Value::Text(default_include.into()), origin: lines_of(path)(1) };
-    let folder = Includes::default().gather(&main.take("default_include").unwrap_or(default), path)?;
-    let included = main.take("include").map(|include| Includes::default().gather(&include, path)).transpose()?;
+    let folder = Includes::default().gather(&main.take("default_include").unwrap_or(default), path, sift)?;
+    let included = main.take("include").map(|include| Includes::default().gather(&include, path, sift)).transpose()?;
     Ok([main, folder, included.unwrap_or_else(Node::empty)])
 }
 
 /// A top-level key of a later layer replaces that of an earlier one whole.
-pub fn read_config(path: &Path, default_include: &str) -> Result<Node> {
+pub fn read_config(path: &Path, default_include: &str, sift: Sift<'_>) -> Result<Node> {
     let mut config = Node::empty();
-    read_layers(path, default_include)?.into_iter().for_each(|layer| replace_keys(&mut config, layer));
+    read_layers(path, default_include, sift)?.into_iter().for_each(|layer| replace_keys(&mut config, layer));
     Ok(config)
 }
 

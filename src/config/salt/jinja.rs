@@ -1,4 +1,4 @@
-//! Maps and rosters: Jinja, then YAML. Each line of the output remembers the line that made it.
+//! Jinja without Salt. Each line of the output remembers the line that made it.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -7,32 +7,21 @@ use minijinja::{AutoEscape, Environment, ErrorKind, OutputSpan, OutputSpanKind, 
 
 use super::chain::{LONGEST_CHAIN, first_too_long};
 use super::pythonic;
-use super::yaml::{self, Document};
 use crate::config::node::{Origin, lines_of};
-use crate::config::text::{LARGEST_TEXT, read_text};
+use crate::config::text::{LARGEST_TEXT, read_lines};
 use crate::error::{Error, Result};
 
 /// Bounds time and memory: a step, or 64 bytes, costs one.
 const FUEL: u64 = 10_000_000;
 
-pub fn read_template(path: &Path, names_depth: usize) -> Result<Document> {
-    let (text, origin_of_line) = (read_text(path)?, lines_of(path));
-    let renderers = text.lines().next().and_then(|line| line.strip_prefix("#!")).map(|line| line.replace(' ', ""));
-    let is_template = match renderers.as_deref() {
-        None | Some("jinja|yaml" | "yaml_jinja") => ["{{", "{%", "{#"].iter().any(|mark| text.contains(mark)),
-        Some("yaml") => false,
-        Some(_) => return Err(origin_of_line(1).error("only the renderers jinja and yaml can be used")),
-    };
-    if !is_template {
-        return yaml::parse(&text, &origin_of_line, names_depth);
-    }
-    let (output, spans) = render(path, &text).map_err(|error| explain(&error, path))?;
+/// The output, and the origin of each of its lines. `no_salt` says why Salt's own renderer is not used.
+pub fn expand(path: &Path, text: &str, no_salt: &str) -> Result<(String, Vec<Origin>)> {
+    let (output, spans) = render(path, text).map_err(|error| explain(&error, path, no_salt))?;
     if output.len() > LARGEST_TEXT {
-        return Err(origin_of_line(1).error("the template's output is over the limit of 16 MiB"));
+        return Err(lines_of(path)(1).error("the template's output is over the limit of 16 MiB"));
     }
     let origins = origins(&output, &spans, path);
-    let origin = |line: usize| origins.get(line.saturating_sub(1)).or(origins.last()).cloned();
-    yaml::parse(&output, &|line| origin(line).unwrap_or_else(|| origin_of_line(1)), names_depth)
+    Ok((output, origins))
 }
 
 fn render(path: &Path, text: &str) -> Result<(String, Vec<OutputSpan>), minijinja::Error> {
@@ -46,7 +35,7 @@ fn render(path: &Path, text: &str) -> Result<(String, Vec<OutputSpan>), minijinj
     pythonic::install(&mut environment);
     let beside = path.to_owned();
     environment.set_loader(move |name| {
-        read_text(&sibling(&beside, name)).ok().map(|text| prepare(&beside, name, &text)).transpose()
+        read_lines(&sibling(&beside, name)).ok().map(|text| prepare(&beside, name, &text)).transpose()
     });
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     environment.add_template_owned(name.clone(), prepare(path, &name, &format!("{text}\n"))?)?;
@@ -61,7 +50,7 @@ fn prepare(beside: &Path, name: &str, text: &str) -> Result<String, minijinja::E
     Err(minijinja::Error::from(ErrorKind::SyntaxError).with_source(error))
 }
 
-fn sibling(path: &Path, name: &str) -> std::path::PathBuf {
+pub fn sibling(path: &Path, name: &str) -> std::path::PathBuf {
     path.parent().unwrap_or(path).join(name)
 }
 
@@ -77,30 +66,24 @@ fn origins(output: &str, spans: &[OutputSpan], path: &Path) -> Vec<Origin> {
     origins
 }
 
-fn explain(error: &minijinja::Error, path: &Path) -> Error {
+fn explain(error: &minijinja::Error, path: &Path, no_salt: &str) -> Error {
     let source = std::error::Error::source(error);
     if let Some(inner) = source.and_then(|source| source.downcast_ref()) {
-        return explain(inner, path);
+        return explain(inner, path, no_salt);
     } else if let Some(ours) = source.and_then(|source| source.downcast_ref::<Error>()) {
         return ours.clone();
     }
     let file = error.name().map_or(path.to_owned(), |name| sibling(path, name));
     let origin = lines_of(&file)(error.line().unwrap_or(1));
     let failed = origin.error(format!("the template fails: {}", error.kind()));
-    match (error.kind(), error.detail()) {
-        (ErrorKind::OutOfFuel, _) => origin.error("the template is over the limit of 10,000,000 steps"),
-        (ErrorKind::UndefinedError, _) => {
-            failed.hint("set the variable first; `salt`, `grains`, `pillar` and `opts` are not there")
-        }
-        (ErrorKind::SyntaxError, _) => {
-            failed.hint("close each {{ and {%; Salt's own tags, such as import_yaml, are not there")
-        }
+    let check = match (error.kind(), error.detail()) {
+        (ErrorKind::OutOfFuel, _) => return origin.error("the template is over the limit of 10,000,000 steps"),
+        (ErrorKind::UndefinedError, _) => "set the variable first, unless it is `salt`, `grains`, `pillar` or `opts`",
+        (ErrorKind::SyntaxError, _) => "check the syntax",
         // These name a filter or the like, and never a value.
-        (ErrorKind::UnknownFilter | ErrorKind::UnknownTest | ErrorKind::UnknownMethod, Some(detail)) => {
-            failed.hint(format!("{detail}; Salt's own additions to Jinja are not there"))
-        }
-        (ErrorKind::UnknownFunction, _) => failed.hint("`salt` and Salt's other additions to Jinja are not there"),
-        (ErrorKind::TemplateNotFound, _) => failed.hint("a template is looked for beside this file"),
-        _ => failed.hint("check the values that this line works on"),
-    }
+        (ErrorKind::UnknownFilter | ErrorKind::UnknownTest | ErrorKind::UnknownMethod, Some(detail)) => detail,
+        (ErrorKind::TemplateNotFound, _) => "a template is looked for beside this file",
+        _ => "check the values that this line works on",
+    };
+    failed.hint(format!("{check}. Only Salt's own renderer has all of its Jinja, and that is not used: {no_salt}"))
 }

@@ -9,11 +9,13 @@ mod pythonic;
 mod remark;
 mod scalar;
 pub(super) mod script_args;
+mod template;
 #[cfg(test)]
 mod tests;
 mod yaml;
 
 pub use cloud::CloudFiles;
 pub use includes::{Includes, read_config};
-pub use jinja::read_template;
 pub use remark::{Remark, Remarks, Rule, Rules, Translation};
+pub use template::{Rendered, Renderer, Template, read_template};
+pub use yaml::read_table;

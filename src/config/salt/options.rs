@@ -1,6 +1,6 @@
 //! salt-cloud's options in our words. docs/salt-cloud.md has the same table for users.
 
-use super::remark::Rule::{Ignored, Is, Needless, Refused};
+use super::remark::Rule::{Ignored, Is, Needless, Refused, Switch};
 use super::remark::{Rules, Translation};
 use crate::config::driver::DRIVERS;
 use crate::config::node::{Node, Value};
@@ -19,7 +19,7 @@ pub const RULES: &Rules = &[
     ("ssh_host", Is("host")), ("ssh_port", Is("ssh.port")), ("ssh_username", Is("ssh.user")),
     ("password", Is("ssh.password")), ("key_filename", Is("ssh.key")), ("ssh_keyfile", Is("ssh.key")),
     ("known_hosts_file", Is("ssh.known_hosts")), ("wait_for_passwd_maxtries", Is("wait")),
-    ("sudo", Is("ssh.sudo")), ("sudo_password", Is("ssh.sudo_password")),
+    ("sudo", Switch("ssh.sudo")), ("sudo_password", Is("ssh.sudo_password")),
     ("ssh_agent", Needless), ("tty", Needless), ("file_transport", Needless), ("use_sftp", Needless),
     ("display_ssh_output", Needless), ("ssh_timeout", Needless), ("hard_timeout", Needless),
 
@@ -31,7 +31,7 @@ pub const RULES: &Rules = &[
     ("minion", Is("minion")), ("map_minion", Is("minion")), ("grains", Is("grains")), ("map_grains", Is("grains")),
     ("keysize", Is("keysize")), ("priv_key", Is("priv_key")), ("pub_key", Is("pub_key")),
     ("master_finger", Is("minion.master_finger")), ("master_sign_pub_file", Is("master_sign_pub_file")),
-    ("enable_cloud_grains", Is("enable_cloud_grains")), ("force_minion_config", Needless),
+    ("enable_cloud_grains", Switch("enable_cloud_grains")), ("force_minion_config", Needless),
 
     ("deploy", Is("deploy")), ("file_map", Is("file_map")), ("preflight_cmds", Is("preflight_cmds")),
     ("inline_script", Is("inline_script")), ("sync_after_install", Is("sync_after_install")),
@@ -57,6 +57,10 @@ pub const RULES: &Rules = &[
     ("master_config", Ignored("the master is the one in the folder that -c names")),
 ];
 
+/// Ours, which salt-cloud lacks. They are not among the rules, since they are good names for machines.
+pub const OUR_OPTIONS: [&str; 7] =
+    ["id_pattern", "saltenv", "pillarenv", "extensions", "extension_wheels", "apply", "apply_timeout"];
+
 /// One layer of salt-cloud's options, for a machine of this driver.
 pub fn translate(layer: &Node, driver: &str) -> Result<Translation> {
     let mut ours = Translation::of(Node::empty());
@@ -70,24 +74,22 @@ pub fn translate(layer: &Node, driver: &str) -> Result<Translation> {
         match (option.as_str(), &node.value) {
             ("minion" | "grains" | "file_map" | "make_minion", Value::Null) => {}
             ("gateway", Value::Null | Value::Bool(false)) => ours.node.put("ssh.jump", node.with(Value::Null)),
-            ("gateway", _) => ours.node.put("ssh.jump", node.clone()),
+            ("gateway", _) => ours.node.put("ssh.jump", node.called("gateway")),
             ("ssh_keyfile", _) if layer.at("key_filename").is_some() => ours.remark(option, node, None),
             ("script" | "os", Value::Text(name)) if name.contains("bootstrap") && !name.contains('/') => {
                 ours.remark(option, node, None)
             }
-            // Ours, which salt-cloud lacks. They are not among the options, since they are good names for machines.
-            ("pillar" | "proxy", Value::Table(_))
-            | ("id_pattern" | "saltenv" | "pillarenv" | "extensions" | "extension_wheels", _) => {
-                ours.node.put(option, node.clone())
-            }
+            ("pillar" | "proxy", Value::Table(_)) => ours.node.put(option, node.clone()),
+            _ if OUR_OPTIONS.contains(&option.as_str()) => ours.node.put(option, node.clone()),
             ("script_args", _) => ours.script_args = Some(node.clone()),
             ("inline_script", _) => ours.node.put(option, unescaped(node)),
             ("make_minion", Value::Bool(wanted)) => ours.node.put("agent_only", node.with(Value::Bool(!wanted))),
+            ("make_minion", _) => drop(node.read_as::<bool>(option)?),
             ("master", Value::Text(_)) => ours.remark(option, node, Some("a minion's master goes under `minion`")),
             ("minion" | "map_minion", _) if driver == "saltify" && node.at("ssh_host").is_none() => {
                 let mut minion = node.clone();
                 for (theirs, key) in [("id", "minion_id"), ("append_domain", "append_domain")] {
-                    minion.take(theirs).into_iter().for_each(|node| ours.node.put(key, node));
+                    minion.take(theirs).into_iter().for_each(|node| ours.node.put(key, node.called(theirs)));
                 }
                 ours.node.put("minion", minion);
             }

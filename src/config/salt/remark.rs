@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use crate::config::node::{Node, Origin, Value};
-use crate::error::{Result, nearest};
+use crate::error::{Error, Result, nearest};
 use crate::event::Events;
 
 #[derive(Debug, Clone)]
@@ -14,20 +14,27 @@ pub struct Remark {
     pub loss: Option<String>,
 }
 
-/// Each option that is not carried out, once, however many machines have it.
-#[derive(Default)]
-pub struct Remarks(IndexMap<(String, Option<String>), Remark>);
+/// Each option that is not carried out, once, however many machines have it; and the mistakes that none of them meets.
+pub struct Remarks {
+    options: IndexMap<(String, Option<String>), Remark>,
+    mistakes: Vec<Error>,
+}
 
 impl Remarks {
+    pub fn beside<'a>(mistakes: impl Iterator<Item = &'a Error>) -> Self {
+        Self { options: IndexMap::new(), mistakes: mistakes.cloned().collect() }
+    }
+
     pub fn add(&mut self, remarks: &[Remark]) {
         for remark in remarks {
-            self.0.entry((remark.option.clone(), remark.loss.clone())).or_insert_with(|| remark.clone());
+            self.options.entry((remark.option.clone(), remark.loss.clone())).or_insert_with(|| remark.clone());
         }
     }
 
     pub fn tell(self, events: &Events) {
+        self.mistakes.iter().for_each(|error| events.warn(format!("{error}; this run does not need that entry")));
         let mut needless = Vec::new();
-        for Remark { option, origin, loss } in self.0.into_values() {
+        for Remark { option, origin, loss } in self.options.into_values() {
             match loss {
                 Some(loss) => events.warn(format!("{origin}: `{option}` is not carried out: {loss}")),
                 None => needless.push(option),
@@ -44,6 +51,8 @@ impl Remarks {
 pub enum Rule {
     /// It is this key of ours.
     Is(&'static str),
+    /// Likewise, and Salt takes any value for true but an empty one.
+    Switch(&'static str),
     Needless,
     Ignored(&'static str),
     /// Going on without it would do something that was not meant.
@@ -51,6 +60,16 @@ pub enum Rule {
 }
 
 pub type Rules = [(&'static str, Rule)];
+
+/// What other tools, and Salt's other files, call the same thing.
+#[rustfmt::skip]
+const SYNONYMS: [&[&str]; 5] = [
+    &["password", "passwd", "pass", "ssh_password", "ssh_passwd", "ssh_pass"],
+    &["ssh_username", "user", "username", "ssh_user", "login"],
+    &["ssh_port", "port"],
+    &["key_filename", "priv", "key", "ssh_key", "key_file", "keyfile", "private_key", "ssh_priv", "identity_file"],
+    &["minion", "minion_opts"],
+];
 
 /// Options that have been put in our words, and remarks on the rest.
 #[derive(Debug, Clone)]
@@ -73,7 +92,7 @@ impl Translation {
     /// `address_key` is the option that says where the machine is. A slip in it must not send us elsewhere.
     pub fn apply(&mut self, rules: &Rules, address_key: &str, option: &str, node: &Node) -> Result<()> {
         let is_off = matches!(node.value, Value::Null | Value::Bool(false));
-        match rules.iter().find(|(known, _)| *known == option).map(|(_, rule)| *rule) {
+        match rules.iter().find(|(known, _)| *known == option).copied() {
             Some(_) if option == address_key && node.is_null() => {
                 return Err(node
                     .origin
@@ -87,9 +106,10 @@ impl Translation {
                     .error(format!("`ssh_host` is indented under `{option}`"))
                     .hint("line it up with the other options"));
             }
-            Some(Rule::Is(key)) => self.node.put(key, node.clone()),
-            Some(Rule::Ignored(loss)) if !is_off => self.remark(option, node, Some(loss)),
-            Some(Rule::Refused(why)) if !is_off => {
+            Some((word, Rule::Is(key))) => self.node.put(key, node.called(word)),
+            Some((word, Rule::Switch(key))) => self.node.put(key, switch(node).called(word)),
+            Some((_, Rule::Ignored(loss))) if !is_off => self.remark(option, node, Some(loss)),
+            Some((_, Rule::Refused(why))) if !is_off => {
                 return Err(node.origin.error(format!("`{option}` can't be used: {why}")));
             }
             Some(_) => self.remark(option, node, None),
@@ -106,7 +126,9 @@ impl Translation {
                 .error("this is not an option with a value")
                 .hint("check the indentation, that a space follows the colon, and that text with a comma is quoted"));
         }
-        let meant = nearest(option, rules.iter().map(|(known, _)| *known));
+        let known = || rules.iter().map(|(known, _)| *known);
+        let synonyms = SYNONYMS.iter().find(|words| words.contains(&option)).copied().unwrap_or_default();
+        let meant = known().find(|known| synonyms.contains(known)).or_else(|| nearest(option, known()));
         let is_address = ["host", "hostname", "ssh_host", "ssh_hostname", "ip", "address"].contains(&option)
             || (meant == Some(address_key) && strsim::damerau_levenshtein(&option.to_lowercase(), address_key) <= 2);
         if is_address {
@@ -125,4 +147,16 @@ impl Translation {
         self.remark(option, node, Some(&loss));
         Ok(())
     }
+}
+
+/// Text that says no is true to Salt, which nobody means. It stays text, and so is refused.
+fn switch(node: &Node) -> Node {
+    node.with(match &node.value {
+        Value::Text(text) if ["false", "no", "off", "0", "none"].contains(&text.to_lowercase().as_str()) => {
+            node.value.clone()
+        }
+        Value::Text(text) if !text.starts_with("sdb://") => Value::Bool(!text.is_empty()),
+        Value::Integer(number) => Value::Bool(*number != 0),
+        other => other.clone(),
+    })
 }

@@ -76,14 +76,19 @@ fn a_mistake_names_file_line_and_cause_and_never_a_secret() {
         ("password: !hunter2", ":3: this value starts with a YAML tag"),
         ("password: a\npassword: hunter2", ":4: this key is already set at"),
         ("password:hunter2\nssh_host: a", "this is not valid YAML"),
-        ("ssh_host: a\n  password:hunter2", ":3: `host` has a space or runs on"),
+        ("ssh_host: a\n  password:hunter2", ":3: `ssh_host` has a space or runs on"),
         ("gateway: {ssh_gateway_password: a,hunter2}", ":3: this is not an option with a value"),
         ("grains:\n\ta: hunter2", "a tab"),
         ("\u{a0}password: hunter2", ":3: this key starts with a no-break"),
         ("ssh_hots: a", ":3: unknown option `ssh_hots` / did you mean `ssh_host`?"),
         ("host: a", "did you mean `ssh_host`?"),
         ("ssh_host:", ":3: `ssh_host` is empty"),
-        ("ssh_host: 10.10", ":3: `host` must be text in quotes"),
+        ("ssh_host: 10.10", ":3: `ssh_host` must be text in quotes"),
+        ("sudo: 'no'", ":3: `sudo` must be true or false"),
+        ("shutdown_on_destroy: never", ":3: `shutdown_on_destroy` must be true or false"),
+        ("make_minion: 0", ":3: `make_minion` must be true or false"),
+        ("wait_for_passwd_maxtries: soon", ":3: `wait_for_passwd_maxtries` must be"),
+        ("master: {auto_accept: true}", ":3: `master.auto_accept` can't be set"),
         ("win_installer: a.exe", "Linux machines only"),
         ("script_args: git v2019.2.0", "before 3006"),
         ("ssh_host: {{ hunter2 }}", "only maps and rosters"),
@@ -109,6 +114,44 @@ fn an_option_that_is_not_carried_out_is_named() {
     assert!(resolved.remarks[5].loss.as_ref().unwrap().ends_with("not: -P, -H"));
     let plan = resolved.into_outline().unwrap();
     assert_eq!((plan.agent.choice, &plan.minion["master"]), (AgentChoice::Line(3006), &json!("salt.lan")));
+}
+
+#[test]
+fn a_broken_neighbour_stops_only_those_whom_it_may_concern() {
+    let whole = ("cloud.profiles", "p: {provider: site}\nq: {provider: site}");
+    for broken in [
+        ("cloud.profiles.d/x.conf", "q:\n  disks:\n    a: 1\n   b: 2"),
+        ("cloud.profiles.d/x.conf", "q:\n  provider: site\nssh_host: h"),
+        ("cloud.profiles.d/x.conf", "other: {provider: site}\n'q':\n\ta: 1"),
+        ("profiles/x.toml", "[q]\nprovider = site"),
+    ] {
+        let folder = Folder::with(&[PROVIDER, whole, broken]);
+        assert!(folder.plan("p", &[]).is_ok() && folder.plan("saltify", &[]).is_ok(), "{broken:?}");
+        assert!(complaint_of(folder.plan("q", &[])).contains("/x."), "{broken:?}");
+    }
+    let twice = [
+        ("cloud.profiles.d/a.conf", "p: {provider: site}\nssh_host: a"),
+        ("cloud.profiles.d/b.conf", "q: {}\nssh_host: b"),
+    ];
+    assert!(complaint_of(Folder::with(&[PROVIDER, twice[0], twice[1]]).plan("p", &[])).contains("a.conf:2"));
+    let listed = ("cloud.providers", "site: {driver: saltify}\npreflight_cmds: [harden]");
+    assert!(complaint_of(Folder::with(&[listed, whole]).plan("p", &[])).contains("cloud.providers:2"));
+    let unread = Folder::with(&[PROVIDER, whole, ("cloud.providers.d/x.conf", "a: [")]);
+    assert!(unread.plan("p", &[]).is_ok() && complaint_of(unread.plan("p", &["provider=b"])).contains("x.conf:"));
+    assert!(
+        complaint_of(Folder::with(&[PROVIDER, whole, ("cloud.conf.d/x.conf", "a: [")]).plan("p", &[]))
+            .contains("x.conf:")
+    );
+}
+
+#[test]
+fn a_guessed_option_gets_the_one_that_is_meant_and_sudo_is_as_true_as_in_salt() {
+    for (guess, meant) in [("ssh_password", "password"), ("user", "ssh_username"), ("ssh_key", "key_filename")] {
+        let remarks = profile(&format!("{guess}: x")).resolve("p", &[]).unwrap().remarks;
+        assert!(remarks[0].loss.as_ref().unwrap().ends_with(&format!("did you mean `{meant}`?")));
+    }
+    let escalates = |value| !profile(&format!("sudo: {value}")).plan("p", &[]).unwrap().ssh.never_escalate;
+    assert_eq!(["ops", "1", "0", "''", "no"].map(escalates), [true, true, false, false, false]);
 }
 
 #[test]
@@ -146,7 +189,7 @@ fn a_reference_is_resolved_or_stops_the_plan() {
 
 #[test]
 fn what_is_shown_has_its_origin_and_no_secret() {
-    let body = "ssh_port: 2200\npassword: hunter2\ninline_script: [echo hunter2]\nminion: {mysql.pass: hunter2, proxy: 'http://a:hunter2@b'}";
+    let body = "ssh_port: 2200\npassword: hunter2\ninline_script: [echo hunter2]\nminion: {mysql.pass: hunter2, s3.key: hunter2, proxy: 'http://a:hunter2@b'}";
     let shown = profile(body).resolve("p", &[]).unwrap().explain();
     assert!(
         shown.iter().any(|set| set.key == "ssh.port" && set.value == 2200 && set.origin.ends_with("cloud.profiles:3"))

@@ -54,6 +54,11 @@ pub fn parse(text: &str, origin_of_line: &dyn Fn(usize) -> Origin, names_depth: 
     Ok(Document { root: root.unwrap_or_else(Node::empty), anchored: reader.anchored })
 }
 
+/// For text from a machine, whose mistakes are not ours to report.
+pub fn read_table(text: &str) -> Option<serde_json::Map<String, serde_json::Value>> {
+    parse(text, &|_| Origin::BuiltIn, 0).ok()?.root.read_as("").ok()
+}
+
 struct Anchor {
     node: Node,
     values: usize,

@@ -1,5 +1,6 @@
 //! What all the machines of one command share.
 
+mod inventories;
 mod looked_up;
 mod network;
 mod planning;

@@ -21,7 +21,7 @@ pub struct Session {
 #[async_trait]
 pub trait Network: Send + Sync {
     async fn log_in(&self, target: &Target, events: &Events) -> Result<Session>;
-    async fn bridge(&self, location: &Location, events: &Events) -> Result<Pipes>;
+    async fn bridge(&self, location: &Location, purpose: &'static str, events: &Events) -> Result<Pipes>;
 }
 
 pub struct RealNetwork(pub Arc<Credentials>);
@@ -34,7 +34,7 @@ impl Network for RealNetwork {
         Ok(Session { channel: Arc::new(SshChannel::new(connection)), user, port, host_keys })
     }
 
-    async fn bridge(&self, location: &Location, events: &Events) -> Result<Pipes> {
-        master::launch(location, "work", &self.0, events).await
+    async fn bridge(&self, location: &Location, purpose: &'static str, events: &Events) -> Result<Pipes> {
+        master::launch(location, purpose, &self.0, events).await
     }
 }

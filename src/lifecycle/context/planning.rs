@@ -1,11 +1,8 @@
 //! Plans for entries and records, with what only the master or a record can supply.
 
-use std::collections::HashMap;
-
 use super::shared::Context;
-use crate::config::{Driver, Entry, Listing, Overrides, Plan, Resolved};
+use crate::config::{Driver, Entry, Overrides, Plan, Resolved};
 use crate::error::{Class, Code, Error, Result};
-use crate::event::Event;
 use crate::master::Asker;
 use crate::provider::absent_custom;
 use crate::state::Record;
@@ -50,7 +47,7 @@ impl Context {
 
     /// The plan for a command that was given only a name.
     pub async fn plan_for(&self, record: &Record) -> Result<Plan> {
-        self.plan(self.resolve_record(record, None, &self.overrides)?).await
+        self.plan(self.resolve_record(record, None, &self.overrides).await?).await
     }
 
     /// What is removed is the machine on record, wherever the entry now says that it is.
@@ -65,7 +62,9 @@ impl Context {
 
     /// The plan by which to remove or recover it. A file that was broken since must not stand in the way of that.
     pub async fn plan_to_settle(&self, record: &Record, given: Option<&Entry>) -> Result<Plan> {
-        match async { self.plan(self.resolve_record(record, given, &self.overrides)?.for_removal()).await }.await {
+        let planned =
+            async { self.plan(self.resolve_record(record, given, &self.overrides).await?.for_removal()).await };
+        match planned.await {
             Err(error) if !record.has_provider_address() => {
                 let alone = self.resolve_entry(record, Entry::new(record.id.clone(), None), &self.overrides)?;
                 let plan = self.plan(alone).await?;
@@ -77,8 +76,15 @@ impl Context {
     }
 
     /// The record, between the flags and its entry: the one that is `given`, or that it was enrolled by.
-    pub fn resolve_record(&self, record: &Record, given: Option<&Entry>, flags: &Overrides) -> Result<Resolved> {
-        let listed = given.cloned().or_else(|| self.listed(record.listing.as_ref()?));
+    pub async fn resolve_record(&self, record: &Record, given: Option<&Entry>, flags: &Overrides) -> Result<Resolved> {
+        let listed = match (given, &record.listing) {
+            (None, Some(listing)) => self.listed(listing).await,
+            _ => given.cloned(),
+        };
+        self.resolve_listed(record, listed, flags)
+    }
+
+    pub(super) fn resolve_listed(&self, record: &Record, listed: Option<Entry>, flags: &Overrides) -> Result<Resolved> {
         let mut entry = listed.unwrap_or_else(|| Entry::new(record.id.clone(), None));
         entry.profile = match self.settings.library.has_profile(&record.profile) {
             Ok(true) => Some(record.profile.clone()),
@@ -99,10 +105,6 @@ impl Context {
         self.resolve_entry(record, entry, flags)
     }
 
-    pub fn warn_of_record_alone(&self, cause: &Error) {
-        self.events.once(Event::Warning, format!("going by the record alone: {cause}"));
-    }
-
     fn resolve_entry(&self, record: &Record, mut entry: Entry, flags: &Overrides) -> Result<Resolved> {
         (entry.recorded_id, entry.listing) = (Some(record.id.clone()), record.listing.clone());
 
@@ -116,18 +118,5 @@ impl Context {
         let mut overrides = overrides.beneath(flags);
         overrides.text("the record", "provider", &record.provider);
         self.settings.resolve(&entry, &overrides)
-    }
-
-    /// `None` if the file no longer lists it: the record then has to do.
-    fn listed(&self, Listing { inventory, name }: &Listing) -> Option<Entry> {
-        let read = || match inventory.read(&self.settings.config_dir) {
-            Ok(entries) => entries.into_iter().map(|entry| (entry.name.clone(), entry)).collect(),
-            Err(error) => {
-                self.warn_of_record_alone(&error);
-                HashMap::new()
-            }
-        };
-        let mut inventories = self.looked_up.inventories.lock().expect("no holder panics");
-        inventories.entry(inventory.clone()).or_insert_with(read).get(name).cloned()
     }
 }

@@ -1,5 +1,6 @@
 //! The settings, the stores and the links that one command has.
 
+use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -64,7 +65,9 @@ impl Context {
     }
 
     pub async fn master_at(&self, location: &Location) -> Result<Master> {
-        Link::over(self.network.bridge(location, &self.events).await?, location, &self.events).await.map(Master::from)
+        Link::over(self.network.bridge(location, "work", &self.events).await?, location, &self.events)
+            .await
+            .map(Master::from)
     }
 
     /// Waits until a master that is starting takes jobs.
@@ -97,7 +100,8 @@ impl Context {
         let id = location.remote.as_ref().and_then(|target| target.destination.host.parse().ok());
         let record = id.map(|id| self.store.record(&id)).transpose()?.flatten();
         if let Some(record) = record.filter(|record| record.runs_master) {
-            let plan = self.resolve_record(&record, None, &Overrides::default())?.into_plan(&Default::default())?;
+            let listed = record.listing.as_ref().and_then(|listing| self.listed_without_salt(listing));
+            let plan = self.resolve_listed(&record, listed, &Overrides::default())?.into_plan(&Default::default())?;
             let gone = || Error::new(Code::NoMaster, format!("the master's machine, {}, no longer exists", record.id));
             let target = self.recorded_target(&plan, &record).await?;
             location.remote = Some(target.ok_or_else(|| gone().hint("make it again with `provision master install`"))?);
@@ -181,6 +185,19 @@ impl Context {
         candidates
             .filter_map(|record| self.store.record(&record.id).map(|now| now.filter(&concerns)).transpose())
             .collect()
+    }
+
+    /// With no terminal, or with `-y`, nobody is asked.
+    pub async fn confirm_restart(&self, master: impl Display, why: &str) -> Result<()> {
+        let question =
+            format!("This restarts the master at {master}, {why}. Jobs that are under way may be lost.\nGo on?");
+        match self.credentials.prompter().filter(|_| !self.options.yes) {
+            Some(prompter) if !prompter.confirm(&question).await => {
+                let code = if self.cancel.is_cancelled() { Code::Interrupted } else { Code::Usage };
+                Err(Error::new(code, "the master was not restarted, and nothing was changed").hint("-y does not ask"))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub async fn mention_pending_rotation(&self) {

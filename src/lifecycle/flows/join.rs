@@ -53,6 +53,8 @@ pub enum Request {
     Start,
     Proof,
     Abandon,
+    /// Once it has joined. This is no step of the enrolment.
+    States,
 }
 
 pub struct Progress {
@@ -120,7 +122,11 @@ pub async fn advance(
         (Request::Start, Standing::Claimed) => (join.start()?, None),
         (Request::Proof, Standing::Claimed) => join.prove().await?,
         (Request::Proof, Standing::Enrolled) => (join.prove_again().await?, Some("unchanged")),
-        (Request::Abandon, Standing::Claimed) => (withdraw(&mut join.tx).await?, Some("abandoned")),
+        (Request::Abandon, Standing::Claimed) => {
+            join.tx.run().save_log(Ok(said.text("whole_log"))).await;
+            join.tx.run().close().await;
+            (withdraw(&mut join.tx).await?, Some("abandoned"))
+        }
         // It never heard that it had proved itself, and is undoing its side.
         (Request::Abandon, Standing::Enrolled) if join.is_the_recorded_run() => {
             (join.leave().await?, Some("abandoned"))

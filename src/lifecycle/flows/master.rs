@@ -26,7 +26,10 @@ pub async fn install(tx: &mut Tx<'_>) -> Flow<Outcome> {
         prove(tx, machine).await?;
         return Ok(tx.has_proved(Outcome::Unchanged));
     }
-    tx.propose(changes)?;
+    tx.propose(changes.clone())?;
+    if facts.master.service.running {
+        tx.cx.confirm_restart(&tx.plan.id, &format!("in order to {}", changes.join("; "))).await?;
+    }
 
     let is_first = facts.master.drop_in.is_none();
     deliver_and_try(tx, machine, facts, agent.as_ref(), is_first).await?;

@@ -1,6 +1,7 @@
 //! Each thing that can happen to an id, as a row of phases.
 
 mod agent;
+mod apply;
 mod enrol;
 pub mod join;
 mod master;
@@ -9,6 +10,7 @@ mod recover;
 mod remove;
 mod visit;
 
+pub use self::apply::apply;
 pub use self::remove::preview as preview_removal;
 pub use self::visit::Errand;
 use super::context::Context;
@@ -60,5 +62,9 @@ pub async fn run(cx: &Context, plan: &Plan, task: &Task) -> Report {
         (_, Ok(Outcome::Enrolled)) | (Role::Agent | Role::Bare, Ok(Outcome::Updated)) => actions::last(&mut tx).await,
         _ => {}
     }
-    tx.close(result).await
+    if let Task::Remove(listed) = task {
+        tx.report.keeps_machine = listed.destroy.is_none() && listed.half_made.is_none();
+    }
+    let report = tx.close(result).await;
+    if is_enrolment && role == Role::Minion { apply(cx, plan, report).await } else { report }
 }

@@ -1,10 +1,18 @@
 //! What the user has asked for around a first enrolment: files and commands.
 
+use std::time::Duration;
+
+use regex::Regex;
+use serde_json::Value;
+use tokio::time::Instant;
+
 use crate::config::{Plan, Role, ShellLine};
 use crate::error::{Code, Error, Result};
 use crate::lifecycle::tx::Tx;
-use crate::machine::{FileCopy, Machine};
-use crate::model::Stage;
+use crate::machine::{COMMAND_TIMEOUT, FileCopy, Machine, Ran};
+use crate::model::{Stage, States};
+
+const BUSY_PAUSE: Duration = Duration::from_secs(3);
 
 /// As lines of a plan. A file that is missing stops the run here.
 pub fn listed(Plan { actions, .. }: &Plan) -> Result<Vec<String>> {
@@ -39,10 +47,53 @@ pub async fn after(tx: &mut Tx<'_>, machine: &Machine) -> Result<()> {
         let line = ShellLine { text: salt_call(&format!("saltutil.sync_{kind}")), origin: "the settings".into() };
         run_line(tx, machine, "sync_after_install", &line).await?;
     }
-    if let Some(line) = &actions.start_action {
-        run_line(tx, machine, "start_action", &ShellLine { text: salt_call(&line.text), ..line.clone() }).await?;
+    let Some(line) = &actions.start_action else { return Ok(()) };
+    match unqueued(&line.text) {
+        Some(text) => {
+            run_states(tx, machine, &ShellLine { text: salt_call(&format!("--out=json {text}")), ..line.clone() }).await
+        }
+        None => run_line(tx, machine, "start_action", &ShellLine { text: salt_call(&line.text), ..line.clone() }).await,
     }
-    Ok(())
+}
+
+/// `None` if it is no state run. Told to queue, a busy salt-call would hand the run to the minion and exit 0.
+fn unqueued(arguments: &str) -> Option<String> {
+    let pattern = |text| Regex::new(text).expect("a valid pattern");
+    let function = pattern(
+        r#"^(\s*(-\S+\s+(\w+\s+)?)*['"]?state\.(apply|highstate|sls|sls_id|top|single|high|low)['"]?)(\s|;|$)"#,
+    );
+    let (start, rest) = arguments.split_at(function.captures(arguments)?.get(1)?.end());
+    Some(format!("{start} queue=False{}", pattern(r"\squeue=\w+").replace(rest, "")))
+}
+
+/// It waits its turn by trying again.
+async fn run_states(tx: &Tx<'_>, machine: &Machine, line: &ShellLine) -> Result<()> {
+    let (mask, began) = (tx.cx.credentials.secrets.mask(&tx.plan.pillar).await, Instant::now());
+    let mut has_waited = false;
+    loop {
+        let mut ran = machine.run_states(&line.text).await?;
+        let returned = serde_json::Deserializer::from_str(&ran.result).into_iter::<Value>().next().and_then(Result::ok);
+        let states = returned.map(|returned| States::read(&returned["local"], &mask));
+        match states.and_then(|states| Some((states.trouble()?, states))) {
+            Some((_, states)) if states.met_another_run() && began.elapsed() < COMMAND_TIMEOUT => {
+                if !std::mem::replace(&mut has_waited, true) {
+                    tx.events.note("start_action waits for a state run of the minion's own");
+                }
+                tokio::time::sleep(BUSY_PAUSE.max(began.elapsed() / 10)).await;
+            }
+            Some((trouble, states)) => {
+                return Err(Error::new(Code::CommandFailed, format!("start_action ({}): {trouble}", line.origin))
+                    .hint("mend that and try again. With --apply or `apply` in its place, a failed state leaves the minion enrolled")
+                    .log(states.lines(15)));
+            }
+            None => {
+                // The line has asked for another form of output.
+                let last = Vec::from_iter(ran.result.lines().rev().take(20).map(&mask));
+                ran.output.extend(last.into_iter().rev());
+                return judge(tx, "start_action", line, ran);
+            }
+        }
+    }
 }
 
 /// The run is committed by now, so a line may even reboot the machine. As in salt-cloud, a failure only warns.
@@ -56,6 +107,9 @@ pub async fn last(tx: &mut Tx<'_>) {
     if plan.role != Role::Minion && !(plan.extensions.wanted.is_empty() && plan.pillar.values.is_empty()) {
         tx.events.warn("it has no minion, so it is given no extensions and no pillar");
     }
+    if plan.role != Role::Minion && plan.apply.is_some() {
+        tx.events.warn("it has no minion, so no states are applied");
+    }
     let Some(machine) = tx.run().machine.clone() else { return };
     for line in &plan.actions.after {
         match tx.cx.interruptible(plan, run_line(tx, &machine, "inline_script", line)).await {
@@ -67,7 +121,10 @@ pub async fn last(tx: &mut Tx<'_>) {
 }
 
 async fn run_line(tx: &Tx<'_>, machine: &Machine, key: &str, line: &ShellLine) -> Result<()> {
-    let mut ran = machine.run_line(&line.text).await?;
+    judge(tx, key, line, machine.run_line(&line.text).await?)
+}
+
+fn judge(tx: &Tx<'_>, key: &str, line: &ShellLine, mut ran: Ran) -> Result<()> {
     // Bash quotes the line in which it finds a syntax error.
     let is_quoted =
         |printed: &String| line.text.lines().any(|own| !own.is_empty() && printed.ends_with(&format!("{own}'")));

@@ -19,7 +19,10 @@ pub async fn fit_master<'a>(cx: &'a Context, plan: &Plan) -> Result<&'a Master> 
     let (master, path) = (cx.master().await?, plan.signing_key_file.as_deref());
     let (key, name) = (path.map(read_text).transpose()?.map(PublicPem::from), path.map(|path| path.to_string_lossy()));
     let warnings = masters::check(master, key.as_ref().zip(name.as_deref()))?;
-    warnings.into_iter().for_each(|warning| cx.events.once(Event::Warning, warning));
+    warnings
+        .into_iter()
+        .chain(masters::misspelt_options(plan, master))
+        .for_each(|warning| cx.events.once(Event::Warning, warning));
     Ok(master)
 }
 

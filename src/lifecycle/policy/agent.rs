@@ -34,7 +34,8 @@ impl NewAgent {
         let replaced = facts.installed.as_ref().and_then(|salt| salt.version.as_ref());
         match replaced {
             Some(old) if old == self.version() => format!("install Salt {old} again"),
-            Some(old) => format!("install Salt {} in place of {old}", self.version()),
+            Some(old) if old > self.version() => format!("downgrade Salt from {old} to {}", self.version()),
+            Some(old) => format!("upgrade Salt from {old} to {}", self.version()),
             None => format!("install Salt {}", self.version()),
         }
     }

@@ -7,6 +7,8 @@ pub struct Options {
     pub reinstall: bool,
     pub keep_on_failure: bool,
     pub dry_run: bool,
+    /// Ask for no confirmation.
+    pub yes: bool,
     pub purge: bool,
     pub keep_machine: bool,
     pub no_revoke: bool,

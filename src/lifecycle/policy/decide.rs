@@ -2,8 +2,8 @@
 
 use super::agent::{self, NewAgent};
 use super::asked::{Goal, Options};
-use super::masters;
 use super::standing::{self, Answer, Standing};
+use super::{differences, masters};
 use crate::config::{AgentChoice, Plan, Requirement};
 use crate::error::{Code, Error, Result};
 use crate::keygen::KeyPair;
@@ -81,7 +81,7 @@ pub fn decide(plan: &Plan, goal: Goal, options: &Options, seen: Seen<'_>) -> Res
         Goal::Trust => Some(MinionConfig::retrusted(identity, &link)?),
         Goal::Rekey | Goal::Upgrade => None,
     };
-    let config = config.filter(|config| !enrolled || !differences(config, facts).is_empty());
+    let config = config.filter(|config| !enrolled || !config_changes(plan, config, facts, false).is_empty());
     let has_salt_files = !identity.foreign_config.is_empty()
         || (!enrolled && (identity.has_private_key || identity.configured_id.is_some()));
     let replaces_unit = facts.service.foreign && facts.service_misses(seen.agent.is_some());
@@ -104,7 +104,7 @@ pub fn decide(plan: &Plan, goal: Goal, options: &Options, seen: Seen<'_>) -> Res
         pillar: seen.pillar,
         keys_before: holdings,
     };
-    work.changes = changes(&work, facts, answer);
+    work.changes = changes(plan, &work, facts, answer);
     if !work.changes.is_empty() {
         check_service(facts, work.agent.is_some(), work.take_over)?;
         facts.check_config_is_writable()?;
@@ -134,17 +134,23 @@ fn check_not_masked(service: Service, daemon: &str) -> Result<()> {
     Ok(())
 }
 
-fn differences(config: &MinionConfig, facts: &Facts) -> Vec<String> {
-    let identity = &facts.identity;
-    let all = [
-        (!config.is_trusted_by(identity), format!("make it verify the master ({})", config.trust)),
-        (identity.drop_in.as_ref() != Some(&config.drop_in), "write the minion's config".into()),
-        (config.grains.is_some(), "write its grains".into()),
-    ];
-    all.into_iter().filter_map(|(differs, change)| differs.then_some(change)).collect()
+fn config_changes(plan: &Plan, config: &MinionConfig, Facts { identity, .. }: &Facts, take_over: bool) -> Vec<String> {
+    let mut changes = Vec::new();
+    if !config.is_trusted_by(identity) {
+        changes.push(format!("make it verify the master ({})", config.trust));
+    }
+    if identity.drop_in.as_ref() != Some(&config.drop_in) {
+        changes.push("write the minion's config".into());
+        changes.extend(differences::of_options(plan, config, identity, take_over));
+    }
+    if let Some(grains) = &config.grains {
+        changes.push("write its grains".into());
+        changes.extend(differences::of_grains(plan, grains, identity));
+    }
+    changes
 }
 
-fn changes(work: &Work, facts: &Facts, answer: Answer) -> Vec<String> {
+fn changes(plan: &Plan, work: &Work, facts: &Facts, answer: Answer) -> Vec<String> {
     let mut changes = Vec::new();
     if work.take_over {
         changes.push("back up its Salt keys and config".into());
@@ -159,7 +165,7 @@ fn changes(work: &Work, facts: &Facts, answer: Answer) -> Vec<String> {
     };
     changes.extend(work.agent.as_ref().map(|agent| agent.change(facts) + &reason));
     changes.extend(facts.service_misses(work.agent.is_some()).then(|| "replace the minion's service".into()));
-    changes.extend(work.config.iter().flat_map(|config| differences(config, facts)));
+    changes.extend(work.config.iter().flat_map(|config| config_changes(plan, config, facts, work.take_over)));
     let extensions = Vec::from_iter(work.extensions.iter().map(Requirement::as_str));
     changes.extend((!extensions.is_empty()).then(|| format!("install {}", extensions.join(", "))));
     changes.extend(work.pillar.first().map(|(_, change)| {
@@ -234,6 +240,7 @@ pub fn master_changes(plan: &Plan, facts: &Facts, agent: Option<&NewAgent>, conf
     let mut changes = Vec::from_iter(agent.map(|agent| agent.change(facts)));
     if facts.master.drop_in.as_deref() != Some(config) {
         changes.push("write the master's config".into());
+        changes.extend(differences::of_master_config(plan, facts.master.drop_in.as_deref(), config));
     }
     let service = facts.master.service;
     if !changes.is_empty() || !service.running || !(service.enabled || facts.init == Init::None) {

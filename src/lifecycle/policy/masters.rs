@@ -1,5 +1,6 @@
 //! Whether minions can be enrolled into these masters.
 
+use crate::config::Plan;
 use crate::error::{Code, Error, Result};
 use crate::machine::MasterLink;
 use crate::master::{Facts, Link, Master};
@@ -53,4 +54,17 @@ pub fn link(master: &Master) -> MasterLink<'_> {
         transport: &master.facts.transport,
         wants_signed_returns: master.links.iter().any(|link| link.facts.wants_signed_returns),
     }
+}
+
+/// Any module may read an option of its own, so only one that is very like a known one is suspect.
+pub fn misspelt_options<'a>(plan: &'a Plan, master: &'a Master) -> impl Iterator<Item = String> + 'a {
+    /// Salt reads these, but does not list them.
+    const UNLISTED: [&str; 6] = ["mine_functions", "grains", "schedule", "beacons", "engines", "providers"];
+    let known = || master.facts.known_options.iter().map(String::as_str).chain(UNLISTED);
+    plan.minion.keys().filter(move |name| known().all(|known| known != *name)).filter_map(move |name| {
+        let (slips, meant) =
+            known().map(|known| (strsim::damerau_levenshtein(&name.to_lowercase(), known), known)).min()?;
+        (slips <= 2 && slips * 5 <= name.len())
+            .then(|| format!("Salt {} has no minion option `{name}`; did you mean `{meant}`?", master.facts.version))
+    })
 }

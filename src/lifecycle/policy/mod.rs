@@ -4,6 +4,7 @@ pub mod admission;
 pub mod agent;
 mod asked;
 pub mod decide;
+mod differences;
 pub mod masters;
 mod removal;
 pub mod standing;

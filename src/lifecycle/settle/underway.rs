@@ -1,5 +1,6 @@
 //! A run as far as it has got.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -26,6 +27,8 @@ pub struct Underway<'a> {
     pub stage: Stage,
     /// The login that is open, which outlives a flow that is interrupted.
     pub machine: Option<Machine>,
+    /// Where an undo has put the minion's log, until the user has been told.
+    pub saved_log: Option<PathBuf>,
     machine_lock: Option<Lock>,
     /// It may remember how far its `create` got.
     provider: Option<Arc<dyn Provider>>,
@@ -34,7 +37,7 @@ pub struct Underway<'a> {
 impl<'a> Underway<'a> {
     pub fn new(cx: &'a Context, plan: &'a Plan, events: &Events, journal: Journal) -> Self {
         let (events, stage) = (events.clone(), Stage::Acquire);
-        Self { cx, plan, events, journal, stage, machine: None, machine_lock: None, provider: None }
+        Self { cx, plan, events, journal, stage, machine: None, saved_log: None, machine_lock: None, provider: None }
     }
 
     pub fn announce(&mut self, stage: Stage) {
@@ -152,7 +155,20 @@ impl<'a> Underway<'a> {
         machine.settle(&self.journal.run, how).await.map(Some)
     }
 
+    /// An undo takes the log off the machine, or destroys the machine, and must go on even if this fails.
+    pub async fn save_log(&mut self, log: Result<Option<String>>) {
+        let Context { store, credentials, .. } = self.cx;
+        let mask = credentials.secrets.mask(&self.plan.pillar).await;
+        match log.and_then(|log| log.map(|log| store.save_log(&self.plan.id, &mask(&log))).transpose()) {
+            Ok(path) => self.saved_log = path,
+            Err(error) => self.events.warn(format!("the minion's log is not saved: {error}")),
+        }
+    }
+
     pub async fn close(&mut self) {
+        if let Some(path) = self.saved_log.take() {
+            self.events.note(format!("the minion's log is saved as {}", path.display()));
+        }
         if let Some(machine) = self.machine.take() {
             machine.close().await;
         }

@@ -32,7 +32,14 @@ pub async fn undo(run: &mut Underway<'_>, keep_files: bool) -> Remains {
     let is_doomed = run.journal.has_half_made_machine();
     for step in steps.iter().rev() {
         match step {
-            Step::Start => remains.machine = run.settle_machine(Settlement::Halt).await.err(),
+            Step::Start => {
+                let halted = run.settle_machine(Settlement::Halt).await;
+                let is_minions = matches!(halted, Ok(Some(true))) && run.journal.record.master.is_some();
+                if let Some(machine) = run.machine.clone().filter(|_| is_minions) {
+                    run.save_log(machine.read_log().await).await;
+                }
+                remains.machine = halted.err();
+            }
             Step::Preseed { before, ours, at } => {
                 let taken = keys::take_back(run, before, ours, at.as_deref()).await;
                 let Some(is_ours) = remains.note("the new key, accepted on the master", taken) else { continue };

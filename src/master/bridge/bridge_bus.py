@@ -11,12 +11,28 @@ from bridge_config import Options
 from bridge_wire import BridgeError, send
 
 
+def outline(returned: Any) -> Any:
+    """A state run's result without its changes, which can be large, and hold any secret or any bytes."""
+    if not isinstance(returned, dict) or not all(isinstance(state, dict) for state in returned.values()):
+        return returned
+    kept = ("result", "__id__", "__sls__", "__run_num__")
+    return {
+        str(key): {
+            **{name: state[name] for name in kept if name in state},
+            "changes": bool(state.get("changes")),
+            "comment": "" if state.get("result") is True else state.get("comment"),
+        }
+        for key, state in returned.items()
+    }
+
+
 class Bus:
     """It loads at first use: that takes as long as all the rest, and is not needed to decide what to do."""
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.our_jobs: set[str] = set()
+        # The function of each.
+        self.our_jobs: dict[str, str] = {}
         self.subscribed = threading.Event()
         self.has_begun = False
         self.client: Any = None
@@ -62,7 +78,9 @@ class Bus:
             if len(parts) == 4 and parts[:2] == ["salt", "minion"] and parts[3] == "start":
                 send("started", {"minion": parts[2]})
             elif len(parts) == 5 and parts[:2] == ["salt", "job"] and parts[2] in self.our_jobs:
-                send("returned", {"minion": parts[4], "job": parts[2], "value": event["data"].get("return")})
+                value = event["data"].get("return")
+                value = outline(value) if self.our_jobs[parts[2]] == "state.apply" else value
+                send("returned", {"minion": parts[4], "job": parts[2], "value": value})
 
     def fire(self, tag: str, data: dict[str, Any]) -> None:
         self.listen()
@@ -74,9 +92,10 @@ class Bus:
         import salt.utils.jid
 
         self.listen()
+        # A minion's queue of state runs drops the suffix of a unique id, and would answer under another.
+        job: str = salt.utils.jid.gen_jid(dict(self.options, unique_jid=function != "state.apply"))
         # Ours before it is sent, since the answer can overtake the master's reply.
-        job: str = salt.utils.jid.gen_jid(dict(self.options, unique_jid=True))
-        self.our_jobs.add(job)
+        self.our_jobs[job] = function
         for _ in range(2):
             try:
                 self.client.run_job([minion], function, arguments, tgt_type="list", jid=job, timeout=10)

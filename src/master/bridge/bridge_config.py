@@ -41,12 +41,12 @@ def load(config_dir: str, as_masters_user: bool) -> Options:
         configured = os.path.exists(path) or os.path.exists(path + ".d")
         raise BridgeError("stopped" if configured else "no_master") from None
     if as_masters_user:
-        _become(options["user"])
+        become(options["user"])
     _check_running(options)
     return options
 
 
-def _become(user: str) -> None:
+def become(user: str) -> None:
     """Work as the master's user: a key that the master can't read makes it stop answering everyone."""
     account = pwd.getpwnam(user)
     if os.geteuid() == account.pw_uid:

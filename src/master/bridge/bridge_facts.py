@@ -12,6 +12,8 @@ from bridge_wire import BridgeError
 
 
 def gather(options: Options, store: FileStore | CacheStore) -> dict[str, Any]:
+    import salt.config
+
     public_key = store.master_file("cluster.pub" if options.get("cluster_id") else "master.pub")
     if public_key is None:
         raise BridgeError("stopped")
@@ -46,6 +48,7 @@ def gather(options: Options, store: FileStore | CacheStore) -> dict[str, Any]:
         "rotates": bool(options["rotate_aes_key"]),
         "rotation_interval": int(options["loop_interval"]),
         "accepts_strangers": lax,
+        "known_options": sorted({*salt.config.VALID_OPTS, *salt.config.DEFAULT_MINION_OPTS}),
     }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import json
 import os
@@ -70,6 +71,8 @@ def describe(error: BaseException) -> dict[str, str]:
         return error.details
     if isinstance(error, PermissionError):
         return BridgeError("privilege", error).details
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return BridgeError("disk_full").details
     if isinstance(error, SystemExit):
         return BridgeError("failed", "Salt can't load its config").details
     return BridgeError("failed", f"{type(error).__name__}: {error}").details

@@ -24,5 +24,5 @@ class BridgeError(Exception):
 
 def send(kind: str, body: Any) -> None:
     with _lock:
-        _output.write("@bridge " + json.dumps({kind: body}, default=str) + "\n")
+        _output.write("@bridge " + json.dumps({kind: body}, default=str, skipkeys=True) + "\n")
         _output.flush()

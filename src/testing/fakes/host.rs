@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::Value;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::master::Master;
@@ -107,7 +107,8 @@ impl Host {
 
     pub fn answer(&self, function: &str, arguments: &Value, pillar: Option<&String>) -> Value {
         match function {
-            "test.ping" => true.into(),
+            "test.ping" | "test.true" => true.into(),
+            "state.running" => json!([]),
             "test.version" => self.disk.agent.as_ref().unwrap().0.clone().into(),
             "file.read" => self
                 .nonce
@@ -232,6 +233,7 @@ impl Host {
                 *disk = Disk { agent, master_drop_in, master_is_running, ..Disk::default() };
             }
             ["purge_agent"] => disk.agent = None,
+            ["say_whole_log", _] => shell.say("whole_log", "its log"),
             ["run_line", "false"] => shell.say("exit_status", "1"),
             ["say", key, ref value @ ..] => shell.say(key, &value.concat()),
             ["next", step] => shell.say("next", step),
@@ -275,6 +277,8 @@ impl Host {
             ("master_key", disk.master_key.clone()),
             ("drop_in", disk.drop_in.clone()),
             ("applied_grains", disk.grains.as_deref().map(|grains| Sha256Digest::of(grains).to_string())),
+            ("grains_now", disk.grains.clone()),
+            ("grains_applied", disk.grains.clone()),
             ("master_drop_in", disk.master_drop_in.clone()),
             ("unsettled", self.run.as_ref().map(|run| if run.owner.is_some() { "live" } else { "dead" }.into())),
             ("unsettled_run", self.run.as_ref().map(|run| run.name.clone())),

@@ -86,7 +86,7 @@ impl Network for FakeNetwork {
         Ok(Session { channel: Arc::new(FakeShell::on(&self.0, address)), user: "root".into(), port: 22, host_keys })
     }
 
-    async fn bridge(&self, location: &Location, _: &Events) -> Result<Pipes> {
+    async fn bridge(&self, location: &Location, _: &'static str, _: &Events) -> Result<Pipes> {
         let (world, name) = (self.0.clone(), location.to_string());
         let master = match &location.remote {
             Some(target) => world
@@ -121,6 +121,10 @@ fn serve(world: &mut World, name: &str, request: &Value) -> Vec<Value> {
         return vec![json!({"reply": {"to": to, "error": {"code": "unresponsive", "message": "it is down"}}})];
     }
     let (id, job) = (with["minion"].as_str().unwrap(), format!("{name} {to}"));
+    if with["function"] == "state.apply" {
+        let news = world.apply_states(name, id, &job, &with["arguments"][0]["mods"]);
+        return [json!({"reply": {"to": to, "value": job}})].into_iter().chain(news).collect();
+    }
     let answers = world.obeying(name, id).into_iter().map(|host| {
         let value =
             host.answer(with["function"].as_str().unwrap(), &with["arguments"], world.masters[name].pillar.get(id));

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use serde_json::{Value, json};
+
 use super::host::{Host, Shell};
 use super::master::Master;
 use crate::model::{Instance, PublicPem};
@@ -71,6 +73,25 @@ impl World {
         let accepted = master.keys.get(id).and_then(|keys| keys.accepted.as_ref());
         let is_let_in = |host: &&Host| accepted.is_some() && host.disk.key.as_ref() == accepted;
         self.hosts.values().filter(|host| host.calls(master, id)).filter(is_let_in).collect()
+    }
+
+    /// The bridge's news of a state run. An SLS file does what its name says, and any other changes one thing.
+    pub fn apply_states(&mut self, master: &str, id: &str, job: &str, files: &Value) -> Vec<Value> {
+        let key = self.obeying(master, id).first().map(|host| host.host_key.clone());
+        let Some(host) = self.hosts.values_mut().find(|host| Some(&host.host_key) == key.as_ref()) else {
+            return Vec::new();
+        };
+        let sls = files[0].as_str().unwrap_or("top");
+        let state = |name: &str, result: bool| json!({format!("test_|-{name}_|-x_|-y"): {"result": result, "changes": result, "comment": "Failure!", "__sls__": sls}});
+        host.disk.is_running = !sls.starts_with("stop");
+        let value = match sls {
+            "reboot" => return vec![json!({"started": {"minion": id}})],
+            "stop" => return Vec::new(),
+            "failing" => state("fails", false),
+            "absent" => json!(["No matching sls found for 'absent' in env 'base'"]),
+            _ => state("works", true),
+        };
+        vec![json!({"returned": {"minion": id, "job": job, "value": value}})]
     }
 
     /// The exit status and output of `text` in the shell `number`. `None` if there is no such host.

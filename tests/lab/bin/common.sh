@@ -61,6 +61,14 @@ name_machine() {
   [ ! -d "$1/etc/ssh" ] || ssh-keygen -q -t ed25519 -N '' -C '' -f "$1/etc/ssh/ssh_host_ed25519_key"
 }
 
+# enter_the_lab SCRIPT: outside the sandbox, builds all that is needed, and runs SCRIPT again inside it.
+enter_the_lab() {
+  [ -z "${LAB_CGROUP:-}" ] || return 0
+  "$LAB_BIN/setup"
+  cargo build --locked
+  exec "$LAB_BIN/sandbox" "$1"
+}
+
 # become_admin_of MASTER FOLDER: this shell runs that master's commands, and the `provision` in FOLDER.
 become_admin_of() {
   export HOME=$LAB/home PATH=$2:$LAB/masters/$1/salt:$PATH SALT_CONFIG_DIR=$LAB/masters/$1/etc/salt

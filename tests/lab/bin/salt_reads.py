@@ -24,11 +24,11 @@ def from_map():
         for own_default in ("id", "log_level", "hash_type"):
             del minion[own_default]
         yield {
-            "id": name,
+            "id": machine["name"],
             "profile": machine["profile"],
             "provider": machine["provider"].split(":")[0],
             "driver": machine["driver"],
-            "host": value("ssh_host", name),
+            "host": value("ssh_host", machine["name"]),
             "port": int(value("ssh_port", 22)),
             "user": value("ssh_username", "root"),
             "grains": minion.pop("grains"),

@@ -131,6 +131,26 @@ fn nothing_unverified_stays_in_the_cache() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn an_agent_is_removed_by_its_version_or_digest_and_a_full_disk_is_called_that() {
+    let admin = Admin::without_master().with_empty_cache();
+    let add = |version| admin.run(&format!("agent add {}", hollow_agent(&admin, version, "76"))).exits(0).report();
+    let [_, second, _] = VERSIONS.map(add);
+    let names = format!("{} {}", VERSIONS[0], &second["sha256"].as_str().unwrap()[..12]);
+    assert_eq!(admin.run(&format!("agent remove {names}")).exits(0).reports().len(), 2);
+    admin.run(&format!("agent remove {names}")).exits(0).says("nothing to remove");
+    assert_eq!(Vec::from_iter(admin.run("agent list").reports().iter().map(|it| it["version"].clone())), [VERSIONS[2]]);
+
+    let (small, agent) =
+        ("mkdir small; mount -t tmpfs -o size=1m tmpfs small", cached(&format!("salt-{VERSION}/agent.tar")));
+    let line = format!("{small}; $PROVISION agent add {} --cache small", agent.display());
+    Ran::of(admin.program("unshare").args(["--mount", "sh", "-ec", &line]))
+        .exits(1)
+        .says("the disk is full")
+        .says("free some space");
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn the_checksum_may_come_from_artifactory_and_all_of_it_through_a_proxy() {
     let admin = Admin::without_master().with_empty_cache();
     let mirror = Mirror::new(&admin);

@@ -46,6 +46,10 @@ fn a_sound_master_has_no_findings_and_each_fault_has_its_own() {
         );
         admin.run("master setup-pillar --no-restart").is("updated");
         assert_eq!(found("", 0), "");
+        change("echo key >etc/salt/pki/master/minions_pre/known");
+        assert_eq!(admin.run("audit --accept pending_key=*/known").exits(0).report()["accepted"], true);
+        admin.run("audit --accept pending_key=*/other --accept not_signing").exits(1).says("names no finding");
+        change("rm etc/salt/pki/master/minions_pre/known");
         admin.run("pillar new-1 --set pillar.a.b=1 -p saltify").exits(0).says("a:b");
 
         std::fs::write(master.path("srv/pillar/top.sls"), TOP).unwrap();

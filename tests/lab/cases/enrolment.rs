@@ -83,12 +83,14 @@ fn full_pinned_on_3008() {
 fn a_run_takes_one_login_and_few_round_trips_and_a_second_sends_no_agent() {
     let scene = Scene::bare();
     scene.host.sshd(r#"ForceCommand tee /var/log/asked | sh -c "$SSH_ORIGINAL_COMMAND""#);
-    // The log is read every two seconds for as long as the minion takes, and holds nothing up.
     let calls = || {
-        scene
-            .host
-            .sh(r"sed -n 's/.*(set -e\\nlocate_agent [^n]*n\([a-z_]*\).*/\1/p' /var/log/asked | grep -vx diagnose")
-            .replace('\n', " ")
+        let asked = std::fs::read(scene.host.path("/var/log/asked")).unwrap();
+        let asked = String::from_utf8_lossy(&asked);
+        let first_steps = asked.split(r"(set -e\n").skip(1).map(|call| {
+            call.split(r"\n").filter_map(|line| line.split([' ', ')']).next()).find(|step| *step != "locate_agent")
+        });
+        // A slow minion has its log read and its pings withdrawn, which holds nothing up.
+        Vec::from_iter(first_steps.flatten().filter(|step| !["diagnose", "withdraw_jobs"].contains(step))).join(" ")
     };
     let bytes = || std::fs::metadata(scene.host.path("/var/log/asked")).unwrap().len();
 
@@ -141,6 +143,10 @@ fn a_dry_run_says_what_it_would_do_and_does_none_of_it() {
 #[ignore = "needs the lab"]
 fn a_terminal_shows_bars_and_a_pipe_plain_lines() {
     let scene = Scene::bare();
+    scene
+        .try_login("--set minion.log_levle=info --set minion.mysql_host=a")
+        .says("did you mean `log_level`?")
+        .never_says("`mysql_host`");
     scene.admin.run_on_terminal(&scene.enrolment(""), &[]).exits(0).says("upload [").says("MiB/").says("enrolled in");
     let piped = scene.admin.sh(&format!("$PROVISION {} 2>&1", scene.enrolment("")));
     assert!(

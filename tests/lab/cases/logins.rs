@@ -54,6 +54,26 @@ fn a_host_key_in_a_revocation_list_is_refused_even_if_pinned() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn the_servers_own_reason_is_shown_and_waited_out() {
+    let (admin, host) = (Admin::without_master(), Host::bare());
+    admin.knows(&host);
+    host.sshd("Banner /etc/issue.net");
+    host.sh("echo 'Still starting; try later.' >/run/nologin");
+    let login = format!("-p saltify admin@{} --no-deploy", host.name);
+    admin
+        .run(&login)
+        .fails(1, "login_failed")
+        .says("says: Still starting; try later.")
+        .says("add --wait")
+        .never_says("Debian");
+    let waiting = admin.start(&format!("{login} -v --wait 2m")).until_it_says("Still starting");
+    host.sh("rm /run/nologin");
+    waiting.finish().exits(0);
+    admin.run(&format!("config show {}", host.name)).exits(0).says(r#""user":"admin""#);
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn keys_of_every_type_from_a_file_or_the_agent_in_one_attempt() {
     let mut scene = keyless("");
     scene.host.sshd("MaxAuthTries 1\nPubkeyAcceptedAlgorithms rsa-sha2-512,ecdsa-*,ssh-ed25519");
@@ -84,8 +104,12 @@ fn an_encrypted_key_is_asked_for_once_in_a_run() {
     scene.try_login("-i lab").fails(1, "login_failed").says("ssh.passphrase");
     scene.try_login("-i lab --set ssh.passphrase=wrong").fails(1, "login_failed").says("passphrase is wrong");
     let both = scene.enrolment(&format!("{} --dry-run -i lab", second.name));
-    let screen = scene.admin.run_on_terminal(&both, &[("/lab: ", "opensesame")]).exits(0).never_says("opensesame");
-    assert_eq!(screen.stdout.matches("Passphrase for").count(), 1);
+    let screen = scene
+        .admin
+        .run_on_terminal(&both, &[("/lab: ", "typo"), ("/lab: ", "opensesame")])
+        .exits(0)
+        .never_says("opensesame");
+    assert_eq!(screen.stdout.matches("Passphrase for").count(), 2);
 }
 
 #[test]
@@ -109,7 +133,12 @@ fn passwords_and_keyboard_interactive() {
     scene.try_login(right).is("planned");
     scene.try_login("--set ssh.password=wrong --wait 5m").fails(1, "login_failed");
     assert_eq!(scene.host.sh("grep -c 'Failed password' /var/log/sshd.log"), "1");
-    scene.admin.run_on_terminal(&scene.enrolment("--dry-run"), &[("password for root: ", "sesame")]).exits(0);
+    let typing = |third| {
+        let answers = ["typo", "slip", third].map(|answer| ("password for root: ", answer));
+        scene.admin.run_on_terminal(&scene.enrolment("--dry-run"), &answers)
+    };
+    typing("sesame").exits(0).says("That was refused.");
+    typing("wrong").exits(1).says("refused the login with the password");
 
     scene.host.sshd("KbdInteractiveAuthentication yes\nAuthenticationMethods keyboard-interactive");
     scene.try_login(right).is("planned");

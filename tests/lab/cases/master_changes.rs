@@ -26,7 +26,15 @@ fn signs_then_rotates(version: &str) {
     let scene = fleet(version, &[]);
     let Scene { master, host, admin } = &scene;
     admin.run("master rotate").fails(3, "would_lock_out").says("master sign");
+    admin
+        .run_on_terminal("master sign", &[("[y/N] ", "n")])
+        .exits(2)
+        .says("This restarts the master")
+        .says("nothing was changed");
     admin.run("master sign").is("updated");
+    for command in ["master rotate", "master setup-pillar"] {
+        admin.run_on_terminal(command, &[("[y/N] ", "")]).exits(2).says("This restarts the master");
+    }
     assert_eq!(master.job(scene.id(), &["config.get", "always_verify_signature"]), true);
     assert_eq!(master.job(scene.id(), &["grains.get", "role"]), "web");
     admin.run("master sign").is("unchanged");
@@ -135,6 +143,8 @@ fn an_installed_master_signs_and_takes_minions() {
 
     assert_eq!(admin.run(&format!("{install} --agent {VERSION}")).is("enrolled").report()["trust"], "signed");
     admin.run(&install).is("unchanged");
+    let asked = admin.run_on_terminal(&install.replace("threads=3", "threads=4"), &[("[y/N] ", "n")]);
+    asked.exits(2).says("change master_config.worker_threads from 3 to 4");
     admin.run(&format!("-p saltify {} --master ssh://boss", minion.name)).is("enrolled").says("\"signed\"");
     assert!(machine.sh("salt '*' test.ping --out=txt").contains(&format!("{}: True", minion.name)));
     admin.run("master rotate --master ssh://boss").is("updated");

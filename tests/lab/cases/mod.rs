@@ -23,6 +23,7 @@ mod salt_options;
 mod salt_ssh;
 mod several_masters;
 mod shipping;
+mod states;
 mod sweep;
 mod systems;
 mod trust;

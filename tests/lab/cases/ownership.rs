@@ -38,7 +38,7 @@ fn a_takeover_keeps_the_grains_and_its_plan_names_the_rest() {
     let flags = format!("--takeover --agent {}", VERSIONS[0]);
     (scene.try_login(&flags).is("planned"))
         .says("move /etc/salt/minion.d/old.conf")
-        .says(&format!("install Salt {} in place of {VERSION}", VERSIONS[0]))
+        .says(&format!("downgrade Salt from {VERSION} to {}", VERSIONS[0]))
         .says("stays accepted at its former master");
     scene.enrol(&flags).is("enrolled");
     assert_eq!(

@@ -70,6 +70,11 @@ fn the_preview_and_the_audit_show_a_leak_between_environments() {
     );
     assert!(admin.sh("$PROVISION pillar dev-1 -p dev").contains("prod: not given, but it can ask for this"));
     admin.run("pillar dev-1 --reveal").exits(0).says("MARKER-prod");
+    std::fs::write(master.path("etc/salt/pki/master/minions/prod-1"), public_key(1)).unwrap();
+    let readers = admin.run("pillar --who prod:password").exits(0).never_says("MARKER").reports();
+    assert_eq!(readers, [json!({"id": "prod-1", "given": true, "environments": ["prod"], "errors": []})]);
+    assert_eq!(admin.run("pillar --who prod:pass").exits(0).says("no accepted id").stdout, "");
+    std::fs::remove_file(master.path("etc/salt/pki/master/minions/prod-1")).unwrap();
     let enrolment = format!("-p dev dev-1 --host {}", host.name);
     assert_eq!(
         admin.run(&format!("{enrolment} --dry-run")).is("planned").never_says("MARKER").report()["pillar"][2]["name"],

@@ -17,7 +17,10 @@ fn sudo_with_a_password_and_requiretty() {
     scene.try_login("--set ssh.sudo_password=wrong").fails(1, "no_root").says("refused the password");
     scene
         .admin
-        .run_on_terminal(&scene.enrolment("--dry-run"), &[("password for admin: ", "sesame")])
+        .run_on_terminal(
+            &scene.enrolment("--dry-run"),
+            &[("password for admin: ", "typo"), ("password for admin: ", "sesame")],
+        )
         .exits(0)
         .never_says("sesame");
     scene.enrol("--set ssh.sudo_password=sesame").is("enrolled");

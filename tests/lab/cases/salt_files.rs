@@ -8,21 +8,37 @@ use serde_json::Value;
 
 use crate::kit::*;
 
-/// The file `list` is the map or roster.
+/// The file `list` is the map or roster. Each of the `renderers` is a Python.
 #[track_caller]
-fn agree(kind: &str, machines: usize, files: &[(&str, &str)]) {
+fn agree_with(renderers: &[String], kind: &str, machines: usize, files: &[(&str, &str)]) {
     let admin = Admin::without_master();
     let folder = admin.path("salt");
     admin.write("salt/master", "");
     for (name, text) in files {
         admin.write(&format!("salt/{name}"), text);
     }
-    admin.append("salt/master", &format!("\nroot_dir: {}", admin.path("root")));
-    let mut python = Command::new(cached(&format!("salt-{VERSION}/salt/bin/python3")));
+    admin.append("salt/master", &format!("\nroot_dir: {}\nfile_roots: {{base: [{folder}/roots]}}", admin.path("root")));
+    let mut python = Command::new(python(VERSION));
     let theirs =
         output(python.arg(repository("tests/lab/bin/salt_reads.py")).args([&folder, kind, &format!("{folder}/list")]));
-    let ours = admin.run(&format!("config show -c {folder} --{kind} {folder}/list")).exits(0).reports();
+    for renderer in renderers {
+        let line = format!("config show -c {folder} --{kind} {folder}/list --set master_python={renderer}");
+        compare(&theirs, &admin.run(&line).exits(0).reports(), machines);
+    }
+}
 
+fn python(version: &str) -> String {
+    cached(&format!("salt-{version}/salt/bin/python3")).display().to_string()
+}
+
+/// With Salt's renderer, and without it.
+#[track_caller]
+fn agree(kind: &str, machines: usize, files: &[(&str, &str)]) {
+    agree_with(&[python(VERSION), "/nonexistent".into()], kind, machines, files);
+}
+
+#[track_caller]
+fn compare(theirs: &str, ours: &[Value], machines: usize) {
     assert_eq!((theirs.lines().count(), ours.len()), (machines, machines));
     for line in theirs.lines() {
         let theirs: Value = serde_json::from_str(line).unwrap();
@@ -129,6 +145,59 @@ p:
             ),
         ],
     );
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn what_only_salt_can_render_is_rendered_by_it() {
+    let jinja = r#"{% import_yaml 'sites.yaml' as sites %}{% from 'macros.jinja' import address %}
+{% load_yaml as more %}a: [1, 2]{% endload %}{% do sites.update({'lon': 1}) %}
+p:
+{% for n in "one", "two" %}
+  - {{ n }}
+{% endfor %}
+  - n{{ "7".zfill(3) }}:
+      ssh_host: {{ address(7) }}
+      grains: {sites: {{ sites | yaml }}, more: {{ more | json }}, hash: {{ 'a' | md5 }}, on_: {{ 'yes' | to_bool }}}
+      minion: {master: {{ 'salt-x' | regex_replace('-x', '') }}, transport: {{ opts['transport'] }}}
+"#;
+    let roots = [
+        ("roots/sites.yaml", "{ams: 3}"),
+        ("roots/macros.jinja", "{% macro address(n) %}10.0.0.{{ n }}{% endmacro %}"),
+    ];
+    let every = VERSIONS.map(python);
+    agree_with(&every, "map", 3, &[PLAIN[0], PLAIN[1], roots[0], roots[1], ("list", jinja)]);
+    let py = "#!py\ndef run():\n    return {f'w{n}': {'host': f'10.0.0.{n}', 'port': 2200 + n} for n in range(3)}\n";
+    agree_with(&every, "roster", 3, &[("list", py)]);
+    agree("roster", 1, &[("list", "#!jinja|json\n{\"a\": {\"host\": \"{{ 'h' }}\"}}")]);
+    agree("map", 2, &[PLAIN[0], PLAIN[1], ("list", "p: [{one: {name: shop-7}}, two, two]")]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn salts_renderer_has_functions_files_from_beside_the_map_and_our_limits() {
+    let admin = Admin::of(&Master::shared());
+    admin.write("vars.yaml", "{name: beside}");
+    let show = |map: &str| admin.run(&format!("config show -m {}", admin.write("map", map)));
+    show("{% import_yaml 'vars.yaml' as v %}saltify: [{{ v.name }}-{{ salt['test.echo']('x') }}-{{ grains.kernel }}]")
+        .exits(0)
+        .says(r#""id":"beside-x-Linux""#);
+    admin.write("sub/a.inc", "{% import_yaml './b.yaml' as b %}ssh_host: {{ b.host }}");
+    admin.write("sub/b.yaml", "host: computed");
+    show("saltify:\n  a:\n    {% include 'sub/' ~ 'a.inc' ignore missing %}").exits(0).says(r#""host":"computed""#);
+    for (map, said) in [
+        ("saltify: [{{ salt['no.such']() if salt is defined else 'other' }}]", "map:1: the template fails"),
+        ("saltify:\n- a:\n    password: {{ hunter2 }}", "map:3: the template fails: undefined value"),
+        ("saltify:\n- a:\n    password: {% hunter2 %}", "map:3: the template fails: syntax error"),
+        ("saltify: {{ 'hunter2' | nosuch }}", "No filter named 'nosuch'"),
+        ("saltify:\n{% for n in range(9) %}\n- a{{ n }}\n{% endfor %}\n- b: {ssh_port: x}", "map:5: `ssh_port`"),
+        ("saltify:\n- a{{ '1'.zfill(2) }}:\n  password: hunter2", "map, as rendered:3: this reads as a machine"),
+        ("#!nosuch|yaml\nsaltify: a", "lacks or forbids a renderer"),
+        ("{{ 'x' * 20000000 }}", "16 MiB"),
+        ("{% set n = 3000000000 %}{{ 'x' * n }}", "2 GiB"),
+    ] {
+        show(map).fails(2, "settings").says(said).never_says("hunter2");
+    }
 }
 
 #[test]

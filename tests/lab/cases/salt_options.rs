@@ -88,7 +88,7 @@ fn a_gateway_passwords_from_sdb_and_a_given_key_pair() {
     let public = scene.admin.sh("openssl rsa -in key -pubout");
 
     scene.admin.run("config show -m map").exits(0).says("sdb://osenv/LOGIN").never_says(MARKER).never_says("PRIVATE");
-    scene.admin.run("-m map").fails(2, "secret").says("map:4: the sdb:// value of `ssh.password`");
+    scene.admin.run("-m map").fails(2, "secret").says("map:4: the sdb:// value of `password`");
     assert_eq!(gate.logins(), 0);
     scene.admin = scene.admin.with("LOGIN", MARKER);
     scene.admin.run("-v -m map").is("enrolled").never_says(MARKER).never_says("PRIVATE");

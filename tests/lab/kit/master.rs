@@ -53,6 +53,11 @@ impl Master {
         format!("{LAB}/masters/{}/{path}", self.name)
     }
 
+    /// Puts `NAME.sls` among its states.
+    pub fn write_state(&self, name: &str, text: &str) {
+        std::fs::write(self.path(&format!("srv/salt/{name}.sls")), text).unwrap();
+    }
+
     pub fn control(&self, verb: &str) {
         output(script("master").args([verb, &self.name]));
     }

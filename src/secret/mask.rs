@@ -1,6 +1,9 @@
 //! Hides a secret in what another program has printed.
 
 use regex::{NoExpand, Regex};
+use serde_json::Value;
+
+use crate::config::is_named_as_secret;
 
 /// A part of this length gives too much away by itself.
 const TELLING: usize = 6;
@@ -27,6 +30,19 @@ pub fn masked(text: &str, secret: &str) -> String {
         .split(|c| !is_plain(c))
         .filter(|part| part.len() >= TELLING)
         .fold(text, |text, part| text.replace(part, "********"))
+}
+
+/// The texts that stand under a name such as `password`.
+pub(super) fn named_as_secrets(value: &Value, is_secret: bool) -> Vec<String> {
+    match value {
+        Value::Object(entries) => entries
+            .iter()
+            .flat_map(|(key, value)| named_as_secrets(value, is_secret || is_named_as_secret(key)))
+            .collect(),
+        Value::Array(items) => items.iter().flat_map(|item| named_as_secrets(item, is_secret)).collect(),
+        Value::String(text) if is_secret => vec![text.clone()],
+        _ => Vec::new(),
+    }
 }
 
 #[cfg(test)]

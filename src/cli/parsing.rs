@@ -1,0 +1,61 @@
+//! From the words of the command line to its arguments, or to an error in the form that those words ask for.
+
+use std::ffi::OsString;
+use std::io::Write;
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
+
+use super::args::Cli;
+use super::setup::usage;
+use super::terminal::failure_json;
+use super::{foreign_flags, word_order};
+use crate::error::{Error, harmless, harmless_json};
+
+/// Ends the process if the words are wrong, or ask for help.
+pub fn parse(words: Vec<OsString>) -> Cli {
+    let words = word_order::command_first(words, &Cli::command());
+    let texts = Vec::from_iter(words.iter().map(|word| word.to_string_lossy().into_owned()));
+    let (ours, claps) = match Cli::try_parse_from(words) {
+        Ok(cli) => match stray_states(&cli, &texts) {
+            Some(error) => (error, None),
+            None => return cli,
+        },
+        Err(error) if !error.use_stderr() => error.exit(),
+        Err(error) => {
+            foreign_flags::advice(&error).map_or_else(|| (in_our_form(&error), Some(error)), |ours| (ours, None))
+        }
+    };
+    if asks_for_json(&texts) {
+        // The error itself is about to be shown.
+        let _ = writeln!(std::io::stdout(), "{}", harmless_json(&failure_json(&ours)));
+    }
+    let text = format!("{}\n  hint: {}\n", harmless(&ours.message), harmless(&ours.hint.unwrap_or_default()));
+    claps.unwrap_or_else(|| clap::Error::raw(ErrorKind::InvalidValue, text)).exit()
+}
+
+/// In `web-1 --apply nginx`, `nginx` would be a second machine, which a cloud would create.
+fn stray_states(cli: &Cli, words: &[String]) -> Option<Error> {
+    let word = &words.windows(2).find(|pair| pair[0] == "--apply")?[1];
+    (cli.selection.names.len() > 1 && cli.selection.names.contains(word)).then(|| {
+        let hint = format!("for states, write --apply={word}; for a machine, put its NAME before --apply");
+        usage(format!("`{word}` after --apply could be a machine or an SLS file"), hint)
+    })
+}
+
+fn asks_for_json(words: &[String]) -> bool {
+    let words = words.split(|word| word == "--").next().unwrap_or_default();
+    let joined = words.windows(2).map(|pair| pair.join("="));
+    words.iter().cloned().chain(joined).any(|word| ["--json", "--out=json", "--output=json"].contains(&word.as_str()))
+}
+
+fn in_our_form(error: &clap::Error) -> Error {
+    let text = error.to_string();
+    let mut paragraphs = text.split("\n\n").map(|paragraph| Vec::from_iter(paragraph.split_whitespace()).join(" "));
+    let message = paragraphs.next().and_then(|first| first.strip_prefix("error: ").map(str::to_owned));
+    let tip = paragraphs.find_map(|paragraph| paragraph.strip_prefix("tip: ").map(str::to_owned));
+    usage(
+        message.unwrap_or_else(|| "no command is given".into()),
+        tip.unwrap_or_else(|| "--help lists the flags".into()),
+    )
+}
