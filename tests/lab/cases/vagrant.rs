@@ -9,21 +9,22 @@ fn the_shipped_environment_comes_up_answering_and_goes_down_revoked() {
     let project = Project::empty(&Admin::without_master());
     project.admin.sh(&format!("cp -r {} '{PROJECT}'", repository("vagrant").display()));
     project.admin.write(&format!("{PROJECT}/provision.toml"), NO_MIRROR);
+    project
+        .admin
+        .sh(&format!("sed -i '/^box:/d; /https:/d; s/^salt_version:/& \"{VERSION}\"/' '{PROJECT}/settings.yml'"));
     let on_master = |line: &str| project.vagrant(&["ssh", "master", "-c", line]);
 
-    project.vagrant(&["up"]);
-    let applied = on_master(
-        "sudo salt '*' state.apply -t 60 >/dev/null; sudo salt '*' file.read /etc/motd --out=txt; sudo salt-key -l pre",
-    );
-    assert!(
-        ["minion1", "minion2"].iter().all(|id| applied.contains(&format!("{id}: This machine is managed by Salt"))),
-        "{applied}"
-    );
+    let motd = |machine| project.vagrant(&["ssh", machine, "-c", "cat /etc/motd"]);
+    assert_eq!(project.vagrant(&["up"]).matches("states: 1 changed").count(), 2);
+    assert!(motd("minion2").contains("This machine is managed by Salt"));
+    project.admin.write(&format!("{PROJECT}/pillar/motd.sls"), "motd: edited");
+    project.vagrant(&["provision", "minion1"]);
+    assert!(motd("minion1").contains("edited"));
     project.vagrant(&["destroy", "-f", "minion2"]);
     let keys = on_master("sudo salt-key -L");
     assert!(keys.contains("minion1") && !keys.contains("minion2"), "{keys}");
 
-    assert!(project.vagrant(&["destroy", "-f"]).contains("minion1: destroyed"));
+    assert!(project.vagrant(&["destroy", "-f"]).contains("minion1: removed"));
     assert_eq!(project.admin.sh(&format!("ls '{PROJECT}/.vagrant/provision/machines'")), "");
 }
 

@@ -54,6 +54,7 @@ fn power_is_cut_after_an_enrolment_that_fapolicyd_stopped_at_first() {
 fn selinux_enforcing_over_a_reboot_and_a_prefix_that_it_forbids() {
     let policy = r#"(type locked_t) (roletype object_r locked_t) (allow locked_t fs_t (filesystem (associate)))
         (allow unconfined_t locked_t (dir (all))) (allow unconfined_t locked_t (file (all))) (allow unconfined_t locked_t (lnk_file (all)))
+        (allow unconfined_t locked_t (fifo_file (all)))
         (allow setfiles_t locked_t (dir (all))) (allow setfiles_t locked_t (file (all))) (allow setfiles_t locked_t (lnk_file (all)))
         (filecon "/locked(/.*)?" any (system_u object_r locked_t ((s0) (s0))))"#;
     let prepare = format!("mkdir /locked; echo '{policy}' >/root/locked.cil; semodule -n -i /root/locked.cil");
@@ -90,17 +91,14 @@ fn vagrant_with_libvirt_brings_the_shipped_environment_up_and_down() {
     let vagrant = |line: &str| hypervisor.sh(&format!("cd /root/project; . /root/environment; vagrant {line} 2>&1"));
     output(script("libvirt").args([&hypervisor.name, PROVISION, VERSION]));
 
-    println!("{}", vagrant("up"));
-    let applied = vagrant(
-        "ssh master -c \"sudo salt '*' state.apply -t 900 >/dev/null; sudo salt '*' file.read /etc/motd -t 900 --out=txt\"",
-    );
-    assert!(
-        ["minion1", "minion2"].iter().all(|id| applied.contains(&format!("{id}: This machine is managed by Salt"))),
-        "{applied}"
-    );
+    let said = vagrant("up");
+    assert_eq!(said.matches("states: 1 changed").count(), 2, "{said}");
+    assert!(vagrant("ssh minion2 -c 'cat /etc/motd'").contains("This machine is managed by Salt"));
+    hypervisor.sh("echo 'motd: edited' >/root/project/pillar/motd.sls");
+    assert!(vagrant("provision minion1").contains("states: 1 changed"));
     vagrant("destroy -f minion2");
     let keys = vagrant("ssh master -c 'sudo salt-key -L'");
     assert!(keys.contains("minion1") && !keys.contains("minion2"), "{keys}");
-    assert!(vagrant("destroy -f").contains("minion1: destroyed"));
+    assert!(vagrant("destroy -f").contains("minion1: removed"));
     assert_eq!(hypervisor.sh("ls /root/project/.vagrant/provision/machines; virsh list --all --name"), "");
 }

@@ -73,6 +73,7 @@ module Lab
   class Provider < Vagrant.plugin("2", :provider)
     ACTIONS = {
       up: [Builtin::ConfigValidate, Builtin::SyncedFolders, Create, Builtin::WaitForCommunicator],
+      provision: [Builtin::Provision],
       destroy: [Remove],
       ssh_run: [Builtin::SSHRun]
     }.freeze
