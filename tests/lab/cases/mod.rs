@@ -27,6 +27,7 @@ mod states;
 mod sweep;
 mod systems;
 mod trust;
+mod tutorial;
 mod undo;
 mod vagrant;
 mod vms;
