@@ -119,7 +119,9 @@ def failure(error: BaseException) -> dict[str, Any]:
         said = str(cause).split("\n")[0]
     else:
         words = {"UndefinedError": "undefined value", "TemplateSyntaxError": "syntax error"}
-        said = f"{cause} is neither beside it nor in file_roots" if kind == "TemplateNotFound" else words.get(kind, kind)
+        said = (
+            f"{cause} is neither beside it nor in file_roots" if kind == "TemplateNotFound" else words.get(kind, kind)
+        )
     line = getattr(error, "line_num", None) or getattr(cause, "lineno", None)
     return {"failed": {"line": line if isinstance(line, int) else None, "cause": said}}
 

@@ -1,11 +1,11 @@
-"""Prints an SVG picture of the coloured text on standard input, as a terminal of 100 columns shows it."""
+"""Prints an SVG picture of the coloured text on standard input, as a terminal of 136 columns shows it."""
 
 import html
 import itertools
 import re
 import sys
 
-COLUMNS, CELL, LINE, MARGIN = 100, 8.4, 19, 16
+COLUMNS, CELL, LINE, MARGIN = 136, 8.4, 19, 16
 PLAIN = "#d8dee9"
 COLOURS = {"0": PLAIN, "31": "#ff7b72", "33": "#e3b341", "36": "#56d4dd"}
 
@@ -20,7 +20,9 @@ def rows(line: str) -> list[list[tuple[str, str]]]:
 
 screen = [row for line in sys.stdin.read().splitlines() for row in rows(line)]
 width, height = round(COLUMNS * CELL) + 2 * MARGIN, len(screen) * LINE + 2 * MARGIN
-print(f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="monospace" font-size="14">')
+print(
+    f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="monospace" font-size="14">'
+)
 print(f'<rect width="{width}" height="{height}" rx="8" fill="#161b22"/>')
 for number, row in enumerate(screen):
     spans = (

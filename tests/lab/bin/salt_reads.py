@@ -15,7 +15,7 @@ def from_map():
     options = dict(salt.config.cloud_config(f"{folder}/cloud"), map=path, parallel=False)
     # It would ask each cloud for its machines.
     salt.cloud.Map.map_providers_parallel = lambda *_, **__: {}
-    for name, machine in salt.cloud.Map(options).map_data()["create"].items():
+    for machine in salt.cloud.Map(options).map_data()["create"].values():
 
         def value(key, default=None, machine=machine):
             return salt.config.get_cloud_config_value(key, machine, options, default=default)
