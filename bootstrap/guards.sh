@@ -5,12 +5,12 @@ relabel() {
   if [ -e /sys/fs/selinux/enforce ] && have restorecon; then restorecon -RF "$@"; fi
 }
 
-# What SELinux has denied to Salt since the run began. systemd cuts the start off a long name.
+# What SELinux has denied to Salt since the run began. A program that systemd could not start goes by its last 8 letters.
 selinux_denials() {
   grep -qs 1 /sys/fs/selinux/enforce || return 0
   began=$(stat -c %Y "$RUN_FOLDER/owner")
   { tail -n 500 /var/log/audit/audit.log || dmesg; } 2>/dev/null |
-    grep -E 'avc: +denied.*(salt|lt-minion|lt-master|python3).*permissive=0' | tail -n 3 | while IFS= read -r denial; do
+    grep -E 'avc: +denied.*(salt|t-minion|t-master|lt-proxy|python3).*permissive=0' | tail -n 3 | while IFS= read -r denial; do
     when=${denial#*audit(}
     [ "${when%%.*}" -lt "$began" ] || printf 'avc:%s\n' "${denial#*avc:}"
   done
