@@ -2,7 +2,8 @@
 
 use std::sync::Mutex;
 
-use rustix::process::{Signal, getpid, kill_process};
+use signal_hook::consts::SIGSTOP;
+use signal_hook::low_level::raise;
 
 use crate::error::{Code, Error, Result};
 use crate::event::Events;
@@ -45,7 +46,8 @@ pub fn step(what: &str) -> Result<()> {
         let name = format!("{what} #{}", taken.iter().filter(|earlier| *earlier == what).count());
         eprintln!("step {name}");
         if due == name {
-            kill_process(getpid(), Signal::STOP).expect("a process may signal itself");
+            // A signal to the process could go to another thread, and let this one take the step first.
+            raise(SIGSTOP).expect("a thread may signal itself");
         }
     }
     #[cfg(test)]
