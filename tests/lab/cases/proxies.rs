@@ -103,6 +103,9 @@ fn full_extensions_and_proxies_outlive_an_upgrade_to_the_newest_salt() {
     admin.run(&format!("-p router Router1 --host {id}")).is("enrolled");
 
     host.sh(r"printf '[Service]\nExecStart=sleep 1d\n' >/etc/systemd/system/salt-proxy@.service; systemctl start salt-proxy@theirs");
+    // The new agent has another Python, so it needs the wheels again.
+    scene.unharmed_by(|| drop(scene.run("upgrade").fails(1, "extension").says("Python 3.14").says("extension_wheels")));
+    admin.set(&format!("extension_wheels = '{}'", wheels("vault")));
     scene
         .run("upgrade")
         .is("updated")
