@@ -190,7 +190,7 @@ impl Watched {
             let recorded = known.record.as_ref().and_then(|record| record.minion.as_ref());
             let works = obeying.len() == 1 && obeying[0].run.is_none() && recorded.map(|it| &it.public_key) == key;
             let holds = match words[0] {
-                _ if line.contains("--dry-run") => lasting(before) == lasting(after),
+                _ if line.contains("--dry-run") => lasting(before, line) == lasting(after, line),
                 _ if outcome == Outcome::Destroyed || words[0] == "-d" => key.is_none() && recorded.is_none(),
                 "recover" | "sync" if outcome != Outcome::Enrolled => {
                     key.is_none() || works || self.may_be_silent(id, after)
@@ -258,17 +258,28 @@ impl Watched {
         {
             return Ok(());
         }
-        if lasting(before) == lasting(after) && *files == self.admin.files() {
+        if lasting(before, line) == lasting(after, line) && *files == self.admin.files() {
             Ok(())
         } else {
-            Err("a failure has changed things".into())
+            Err(format!(
+                "a failure has changed things, from\n{:?}\n{files:?}\nto\n{:?}",
+                lasting(before, line),
+                lasting(after, line)
+            ))
         }
     }
 }
 
-/// All but nonces, sessions and events.
-fn lasting(world: &World) -> impl PartialEq + use<> {
-    let masters = Vec::from_iter(world.masters.values().map(|master| (master.keys.clone(), master.pillar.clone())));
+/// All but nonces, sessions, events, and the keys that minions whom `line` does not name have offered.
+fn lasting(world: &World, line: &str) -> impl PartialEq + std::fmt::Debug + use<> {
+    let masters = Vec::from_iter(world.masters.values().map(|master| {
+        let mut held = master.keys.clone();
+        held.retain(|id, keys| {
+            keys.pending.take_if(|_| !line.contains(id));
+            *keys != Default::default()
+        });
+        (held, master.pillar.clone())
+    }));
     (masters, world.servers.clone(), Vec::from_iter(world.hosts.values().map(|it| (it.disk.clone(), it.run.clone()))))
 }
 

@@ -33,16 +33,17 @@ const LINES: [&str; 26] = [
     "terminate ID",
     "delete-key ID",
     "reject-key ID",
-    "provider one",
-    "provider two",
+    PROVIDERS[0],
+    PROVIDERS[1],
 ];
+const PROVIDERS: [&str; 2] = ["provider one", "provider two"];
 
 /// `PROVISION_MODEL_SEEDS` asks for a longer search.
 #[test]
 fn no_sequence_breaks_an_invariant() {
     let mut watched = Watched::new();
     let start = watched.snapshot();
-    for seed in 0..std::env::var("PROVISION_MODEL_SEEDS").map_or(200, |seeds| seeds.parse().unwrap()) {
+    for seed in 0..std::env::var("PROVISION_MODEL_SEEDS").map_or(400, |seeds| seeds.parse().unwrap()) {
         let mut random = StdRng::seed_from_u64(seed);
         watched.restore(&start);
         watched.history.lines.push(format!("seed {seed}"));
@@ -59,6 +60,11 @@ fn no_sequence_breaks_an_invariant() {
                 (*BREAKS.choose(&mut random).unwrap(), random.random_range(1..=steps.max(1)))
             });
             watched.run(&line, broken);
+            // What an admin does after a failure, and chance alone seldom would.
+            if broken.is_some() && random.random_bool(0.3) {
+                watched.run(PROVIDERS.choose(&mut random).unwrap(), None);
+                watched.run(&line, None);
+            }
         }
         watched.settle();
     }
