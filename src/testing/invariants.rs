@@ -133,7 +133,8 @@ impl Watched {
         }
         self.history.confirmed.extend(before.servers.keys().filter(|server| is_listed(server)).cloned());
         let on_record = self.admin.store().records().unwrap().whole;
-        self.history.established.extend(on_record.iter().filter_map(server_of));
+        let spared = after.servers.values().filter_map(|server| self.admin.known(&server.name).revoked);
+        self.history.established.extend(on_record.into_iter().chain(spared).filter_map(|it| server_of(&it)));
         Ok(())
     }
 
@@ -172,9 +173,7 @@ impl Watched {
         for (server, it) in after.servers.iter().filter(|(_, it)| it.attempt.is_some()) {
             let known = self.admin.known(&it.name);
             let is_being_made = known.journal.is_some_and(|left| left.record.provider == server.0);
-            let was_kept = self.history.established.contains(server)
-                || known.revoked.as_ref().and_then(server_of).as_ref() == Some(server);
-            if !is_being_made && !was_kept {
+            if !is_being_made && !self.history.established.contains(server) {
                 return Err(format!("the machine {server:?} has leaked"));
             }
         }
