@@ -52,8 +52,7 @@ impl AuditLog {
         self.folder.join("audit.jsonl")
     }
 
-    /// The file is opened for each line, so it can be rotated at any time.
-    /// Tells whoever runs the service too.
+    /// Writes it, and tells whoever runs the service too.
     pub(super) fn announce(&self, entry: &Entry, events: &Events) -> Result<()> {
         let events = entry.id.as_ref().map_or_else(|| events.clone(), |id| events.about(id));
         let mut line = entry.decision.to_owned();
@@ -68,6 +67,7 @@ impl AuditLog {
         self.write(entry).inspect_err(|error| events.warn(&error.message))
     }
 
+    /// The file is opened for each line, so it can be rotated at any time.
     pub fn write(&self, entry: &Entry) -> Result<()> {
         let mut line =
             json!({"format": FORMAT, "time": humantime::format_rfc3339_millis(SystemTime::now()).to_string()});

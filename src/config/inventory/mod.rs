@@ -43,7 +43,8 @@ impl Inventory {
             return Err(error.clone());
         }
         order::check(&contents, &|entry| is_asked(entry.name.as_str()))?;
-        let others = mistakes.values().cloned().chain(order::check(&contents, &|_| true).err()).collect();
+        let of_the_rest = if names.is_empty() { None } else { order::check(&contents, &|_| true).err() };
+        let others = mistakes.values().cloned().chain(of_the_rest).collect();
         Ok((contents.by_name.into_values().filter(|entry| is_asked(entry.name.as_str())).collect(), others))
     }
 

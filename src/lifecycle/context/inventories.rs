@@ -3,7 +3,7 @@
 use tokio::sync::{mpsc, oneshot};
 
 use super::shared::Context;
-use crate::config::{Contents, Entry, Inventory, Listing, Rendered, Template};
+use crate::config::{Contents, Entry, Inventory, Listing, Remarks, Rendered, Template};
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::master;
@@ -16,9 +16,7 @@ impl Context {
     pub async fn select(&self, inventory: &Inventory, names: &[String]) -> Result<Vec<Entry>> {
         let reading = self.cancel.run_until_cancelled(self.read(inventory));
         let (entries, mistakes) = inventory.select(reading.await.ok_or_else(Error::interrupted)??, names)?;
-        for error in mistakes.iter().take(20) {
-            self.events.warn(format!("{error}; this run does not need that entry"));
-        }
+        Remarks::beside(mistakes.iter().take(20)).tell(&self.events);
         Ok(entries)
     }
 
