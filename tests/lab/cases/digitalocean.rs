@@ -29,9 +29,10 @@ fn real_cloud_init_takes_our_host_key_which_is_then_replaced() {
     ocean.with_host(&name, |host| {
         assert_eq!(host.sh("cat /etc/greeting"), "héllo");
         assert_eq!(admin.record(&name)["login"]["host_keys"], json!({"machine": host.host_key()}));
-        assert!(
-            user_data.contains("ssh-ed25519") && !user_data.contains(&host.host_key()) && !user_data.contains("RSA")
-        );
+        assert!(!user_data.contains(&host.host_key()), "the host key from the user-data is still in use");
+        // Whole headers, since a key's base64 may spell any short word.
+        assert_eq!(user_data.matches("-----BEGIN ").count(), 1);
+        assert!(user_data.contains("-----BEGIN OPENSSH PRIVATE KEY") && user_data.contains("ssh-ed25519"));
         ran.says(&host.pin());
     });
     assert_eq!(
