@@ -100,3 +100,21 @@ kill_tree() (
 )
 
 pause() { sleep 0.1 2>/dev/null || sleep 1; }
+
+# Prints the salt-minion that this machine runs, if it has one.
+installed_minion() {
+  for launcher in "$AGENT/salt-minion" /usr/bin/salt-minion /usr/local/bin/salt-minion; do
+    if [ -x "$launcher" ]; then
+      echo "$launcher"
+      return
+    fi
+  done
+}
+
+# Config files that somebody else wrote, and that set something.
+foreign_config() {
+  for file in "$MAIN_CONFIG" "$DROP_INS"/*.conf; do
+    case $file in "$DROP_IN" | */_schedule.conf) continue ;; esac
+    if [ -f "$file" ] && grep -q '^[[:space:]]*[^#[:space:]]' "$file"; then echo "$file"; fi
+  done
+}

@@ -59,16 +59,6 @@ probe_agent_folder() (
   done
 )
 
-# Prints the salt-minion that this machine runs, if it has one.
-installed_minion() {
-  for launcher in "$AGENT/salt-minion" /usr/bin/salt-minion /usr/local/bin/salt-minion; do
-    if [ -x "$launcher" ]; then
-      echo "$launcher"
-      return
-    fi
-  done
-}
-
 probe_salt() {
   launcher=$(installed_minion)
   # A package may have been installed over our agent.
@@ -82,14 +72,6 @@ probe_salt() {
   say_file extension "$EXTENSIONS"
   for file in "$AGENT"/lib/python3*/site-packages/salt/_version.txt; do say_file version "$file"; done
   [ -f "$file" ] || say version "$("$launcher" --version 2>/dev/null | sed -n 's/^[^ ]* \([0-9][^ ]*\).*/\1/p')"
-}
-
-# Config files that somebody else wrote, and that set something.
-foreign_config() {
-  for file in "$MAIN_CONFIG" "$DROP_INS"/*.conf; do
-    case $file in "$DROP_IN" | */_schedule.conf) continue ;; esac
-    if [ -f "$file" ] && grep -q '^[[:space:]]*[^#[:space:]]' "$file"; then echo "$file"; fi
-  done
 }
 
 # Of other people's config only the id and master are reported: the rest may hold secrets.

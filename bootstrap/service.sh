@@ -1,63 +1,11 @@
 # shellcheck shell=sh disable=SC2154
-# Salt's daemons under systemd, OpenRC, SysV or no init system. NAME is salt-minion, salt-master or salt-proxy@ID.
+# Defines, starts and stops Salt's daemons, under systemd, OpenRC, SysV or no init system.
 
 OUR_MARK='# Written by provision.'
-
-init_system() {
-  if [ -d /run/systemd/system ]; then
-    echo systemd
-  elif [ -d /run/openrc ] && have rc-service; then
-    echo openrc
-  elif [ -f /etc/inittab ] && [ -d /etc/init.d ] && { have update-rc.d || have chkconfig; }; then
-    echo sysv
-  else
-    echo none
-  fi
-}
-
-service_file() {
-  case $(init_system) in
-    systemd) echo "/etc/systemd/system/$1.service" ;;
-    openrc | sysv) echo "/etc/init.d/$1" ;;
-  esac
-}
-
-service_defined() {
-  case $(init_system) in
-    systemd) [ -f "$(service_file "$1")" ] || [ -f "/lib/systemd/system/$1.service" ] || [ -f "/usr/lib/systemd/system/$1.service" ] ;;
-    none) daemon_pid "$1" >/dev/null ;;
-    *) [ -f "$(service_file "$1")" ] ;;
-  esac
-}
 
 # A proxy that somebody else set up is an instance of their template.
 is_managed() {
   service_defined "$1" || case $1 in salt-proxy@*) systemctl cat "$1" >/dev/null 2>&1 ;; *) false ;; esac
-}
-
-service_enabled() {
-  case $(init_system) in
-    systemd) systemctl -q is-enabled "$1" 2>/dev/null ;;
-    openrc) exists "/etc/runlevels/default/$1" ;;
-    sysv) ls /etc/rc3.d/S??"$1" >/dev/null 2>&1 ;;
-  esac
-}
-
-# Prints the daemon's process id, if its pid file names a live Salt.
-daemon_pid() (
-  { read -r pid <"/var/run/$1.pid" || [ -n "$pid" ]; } 2>/dev/null && read_process "$pid" &&
-    tr '\0' ' ' <"/proc/$pid/cmdline" | grep -q salt && echo "$pid"
-)
-
-service_running() {
-  case $(init_system) in
-    systemd) systemctl -q is-active "$1" ;;
-    *) daemon_pid "$1" >/dev/null ;;
-  esac
-}
-
-service_masked() {
-  [ "$(init_system)" = systemd ] && case $(systemctl is-enabled "$1" 2>/dev/null) in masked*) ;; *) false ;; esac
 }
 
 # Whether the service starts what is in $AGENT, going by its running process or by its text.
@@ -211,11 +159,6 @@ launch_service() {
   # Its count of restarts may be that of a minion which this run has mended.
   [ "$(init_system)" != systemd ] || systemctl reset-failed "$1" 2>/dev/null || :
   start_service "$1" || fail_to_run "$(service_output "$1")" no_answer "$1 did not start" "see what it said"
-}
-
-# A unit that restarts quickly seems to run whenever it is looked at.
-keeps_exiting() {
-  [ "$(init_system)" = systemd ] && case $(systemctl show -p NRestarts "$1") in *=[2-9] | *=??*) ;; *) false ;; esac
 }
 
 # report_on NAME LOG

@@ -53,22 +53,39 @@ fn parent(path: &Path) -> &Path {
 
 /// Replaces `path` in one step, with mode 0600.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_all(&[(path, bytes)])
+}
+
+/// The files are of one folder. All are written before any is flushed, so that the disk can take them together.
+fn write_all(files: &[(impl AsRef<Path>, impl AsRef<[u8]>)]) -> Result<()> {
+    let Some((first, _)) = files.first() else { return Ok(()) };
     crate::fault::step("write a file")?;
-    make_folder(parent(path))?;
-    let replace = || {
-        let mut staged = tempfile::NamedTempFile::new_in(parent(path))?;
-        staged.write_all(bytes)?;
-        staged.as_file().sync_all()?;
-        Ok(staged.persist(path)?)
-    };
-    at(path, "write", replace()).and_then(|_| flush_name(path))
+    make_folder(parent(first.as_ref()))?;
+    let mut staged = Vec::new();
+    for (path, bytes) in files.iter().map(|(path, bytes)| (path.as_ref(), bytes.as_ref())) {
+        let file = tempfile::NamedTempFile::new_in(parent(path));
+        staged.push((path, at(path, "write", file.and_then(|mut file| file.write_all(bytes).map(|()| file)))?));
+    }
+    staged.iter().try_for_each(|(path, file)| at(path, "write", file.as_file().sync_all()))?;
+    for (path, file) in staged {
+        at(path, "write", file.persist(path).map_err(Into::into))?;
+    }
+    flush_name(first.as_ref())
 }
 
 pub fn save<T: Stored>(path: &Path, content: &T) -> Result<()> {
-    let versioned = Versioned { format: format_of::<T>(), content };
-    let mut json = serde_json::to_vec_pretty(&versioned).or_fail(Code::State, || path.display())?;
-    json.push(b'\n');
-    write(path, &json)
+    save_all([(path.to_owned(), content)])
+}
+
+/// For files of one folder.
+pub fn save_all<'a, T: Stored + 'a>(files: impl IntoIterator<Item = (PathBuf, &'a T)>) -> Result<()> {
+    let mut texts = Vec::new();
+    for (path, content) in files {
+        let versioned = Versioned { format: format_of::<T>(), content };
+        let json = serde_json::to_string_pretty(&versioned).or_fail(Code::State, || path.display())?;
+        texts.push((path, json + "\n"));
+    }
+    write_all(&texts)
 }
 
 /// An older format is migrated in memory. The file changes only when it is next saved.

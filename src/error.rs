@@ -61,6 +61,7 @@ codes! {
     Usage "usage" Usage,
     Settings "settings" Usage,
     BadId "bad_id" Usage,
+    NoMatch "no_match" Usage,
     Secret "secret" Usage,
     HostKeyUnknown "host_key_unknown" Refused,
     HostKeyChanged "host_key_changed" Refused,

@@ -78,7 +78,6 @@ impl Events {
         }
     }
 
-    #[cfg(test)]
     pub fn discarded() -> Self {
         struct Deaf;
         impl Observer for Deaf {

@@ -5,7 +5,7 @@ use std::path::Component;
 use std::str::FromStr;
 
 use crate::config::{Entry, Inventory, Overrides, Rendered, Resolved, Settings};
-use crate::machine::Facts;
+use crate::machine::{Examination, Facts, Sighting};
 use crate::model::{Destination, HostKeyPin, Instance, MinionId, Sha256Digest, Version};
 use crate::provider::{read_plugin_reply, vagrant_output};
 use crate::ssh::{Reply, parse_hop, parse_known_hosts};
@@ -40,6 +40,11 @@ pub const TARGETS: &[Target] = &[
         "probe",
         probe,
         "hello\n@provision os Linux\n@provision drop_in id: \"a\"\n@provision agent_free_kib 9\n"
+    ),
+    text_target!(
+        "sighting",
+        sighting,
+        "@provision inspected\n@provision examined\n@provision id a\n@provision service b\n@provision master_file 1 /a\n@provision master_1 master: [a, b]\n"
     ),
     text_target!(
         "vagrant",
@@ -103,6 +108,14 @@ fn probe(text: &str) {
         assert!(facts.check_room_for_agent(0).is_ok() || facts.check_room_for_agent(1 << 40).is_err());
         assert!(facts.identity.public_key.is_none_or(|key| key.fingerprint().len() == 95));
     }
+}
+
+fn sighting(said: &str) {
+    let answer = serde_json::Map::from_iter([("cmd.run".to_owned(), said.into())]);
+    let claims = Sighting::read(&answer).claims();
+    assert!(serde_json::json!(claims).to_string().len() < 64 << 10);
+    assert!(claims.service.is_none_or(|name| shlex::split(&name) == Some(vec![name])));
+    Examination::read(&Reply::of(said));
 }
 
 fn vagrant(text: &str) {

@@ -87,6 +87,18 @@ fn help_is_a_command_unless_a_profile_is_named() {
 }
 
 #[test]
+fn a_later_verb_captures_no_machine_of_its_name() {
+    let user = User::with(&[("provision.toml", "master_python = '/nonexistent'\nssh.config = '/dev/null'")]);
+    for verb in ["doctor", "history", "adopt"] {
+        for start in [["-p", "saltify", verb], [verb, "-p", "saltify"]] {
+            let (_, said) = user.run(&[&start[..], &["--host", "127.0.0.1:1"]].concat());
+            assert!(said.contains(&format!("{verb}: failed at connect")), "{said}");
+        }
+    }
+    assert_eq!(user.run(&["doctor", "web-1", "-p", "saltify"]).0, 2);
+}
+
+#[test]
 fn a_name_may_have_a_user_and_a_port() {
     let (_, shown) = User::with(&[]).run(&["config", "show", "-p", "saltify", "admin@web-1:2200", "--json"]);
     let shown: serde_json::Value = serde_json::from_str(&shown).unwrap();

@@ -8,12 +8,15 @@ use super::terminal::Terminal;
 use crate::agent::Agent;
 use crate::config::AgentChoice;
 use crate::error::{Code, Error, Result};
+use crate::event::Events;
 use crate::lifecycle::Context;
-use crate::model::{Arch, Version};
+use crate::model::{Arch, Outcome, Version};
+use crate::state::Deed;
 
 pub async fn run(command: &AgentCommand, context: &Context, terminal: &Terminal) -> Result<()> {
     let settings = context.settings.agent_settings(&context.overrides)?;
     let (agents, events) = (&context.agents, &context.events);
+    let before = agents.list(&Events::discarded()).unwrap_or_default();
     let (shown, if_none) = match command {
         AgentCommand::Fetch { version, arch } => {
             let version = match (version, &settings.choice) {
@@ -52,6 +55,7 @@ pub async fn run(command: &AgentCommand, context: &Context, terminal: &Terminal)
         AgentCommand::Prune { all } => (prune(context, *all).await?, "there is nothing to remove"),
     };
     terminal.end_progress(None);
+    add_to_history(command, &before, &shown, context);
     match shown.as_slice() {
         [] => events.note(if_none),
         _ if terminal.json => shown.iter().for_each(|agent| {
@@ -61,6 +65,23 @@ pub async fn run(command: &AgentCommand, context: &Context, terminal: &Terminal)
         _ => terminal.print_table(&["VERSION", "ARCH", "SIZE", "SHA-256", "SOURCE"], &shown.iter().map(row).collect::<Vec<_>>()),
     }
     Ok(())
+}
+
+fn add_to_history(command: &AgentCommand, before: &[Agent], shown: &[Agent], context: &Context) {
+    let (name, adds) = match command {
+        AgentCommand::Fetch { .. } => ("agent fetch", true),
+        AgentCommand::Add { .. } => ("agent add", true),
+        AgentCommand::Remove { .. } => ("agent remove", false),
+        AgentCommand::Prune { .. } => ("agent prune", false),
+        AgentCommand::List => return,
+    };
+    let changed = shown.iter().filter(|agent| !adds || before.iter().all(|old| old.sha256 != agent.sha256));
+    let verb = if adds { "add" } else { "remove" };
+    let changes =
+        Vec::from_iter(changed.map(|it| format!("{verb} Salt {} for {}, {}", it.version, it.arch, it.sha256)));
+    if !changes.is_empty() {
+        context.add_to_history(Deed::new(name, Outcome::Updated, changes));
+    }
 }
 
 fn own_arch() -> Result<Arch> {

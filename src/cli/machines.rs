@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use clap::CommandFactory;
 
-use super::args::{Cli, CommonArgs, InstallArgs, Named};
+use super::args::{Aimed, Cli, CommonArgs, InstallArgs, Named};
 use super::rollout;
+use super::selection::{ending_for, nothing_named};
 use super::setup::{self, options, usage};
 use super::summary::Ending;
 use super::terminal::Terminal;
 use crate::commands::rollout::{Job, Rollout, check_distinct};
-use crate::commands::{Tally, enrol, recover, remove};
+use crate::commands::{Among, Chosen, Tally, choose, enrol, recover, remove};
 use crate::config::{Entry, Role};
 use crate::error::{Code, Error, Result, nearest};
 use crate::lifecycle::{Context, Goal, Options};
@@ -30,21 +31,29 @@ pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Endi
     let context = setup::context(&cli.common, &cli.machine.with(&cli.states), options, terminal)?;
 
     let tally = cli.selection.inventory()?.and_then(|inventory| Tally::of(&context, &inventory));
-    let mut entries = cli.selection.entries(&context).await?;
+    let mut chosen = match cli.target()?.filter(|_| cli.destroy) {
+        Some(target) => choose(&context, &target, Among::Accepted, cli.selection.profile.as_deref()).await?,
+        None => Chosen { entries: cli.selection.entries(&context).await?, ..Chosen::default() },
+    };
     if cli.retry_failed {
         let no_file =
             || usage("--retry-failed is about the last run of a file", "name it with -m, --roster or --hosts");
-        tally.as_ref().ok_or_else(no_file)?.keep_unfinished(&mut entries, cli.destroy)?;
-        if entries.is_empty() {
+        tally.as_ref().ok_or_else(no_file)?.keep_unfinished(&mut chosen.entries, cli.destroy)?;
+        if chosen.entries.is_empty() {
             context.events.note("its last run has left nothing undone");
             return Ok(None);
         }
     }
-    let rollout =
-        if cli.destroy { removal(&context, cli, &entries).await? } else { enrolment(&context, cli, &entries).await? };
-    let Some(tally) = tally else { return Ok(rollout::run(&context, rollout, &cli.run, terminal).await.ending()) };
+    let rollout = if cli.destroy {
+        removal(&context, cli, &chosen).await?
+    } else {
+        enrolment(&context, cli, &chosen.entries).await?
+    };
+    let Some(tally) = tally else {
+        return Ok(ending_for(&chosen, rollout::run(&context, rollout, &cli.run, terminal).await.ending(), terminal));
+    };
 
-    let taken = tally.begin(&entries, &rollout.jobs, cli.destroy).await;
+    let taken = tally.begin(&chosen.entries, &rollout.jobs, cli.destroy).await;
     let summary = rollout::run(&context, rollout, &cli.run, terminal).await;
     tally.note(&taken, |id| !summary.unfinished.contains(id)).await;
     if (1..taken.len()).contains(&summary.unfinished.len()) && !cli.run.dry_run {
@@ -53,13 +62,16 @@ pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Endi
     Ok(summary.ending())
 }
 
-async fn removal(context: &Context, cli: &Cli, entries: &[Entry]) -> Result<Rollout> {
-    let rollout = remove::removal(context, entries).await?;
+async fn removal(context: &Context, cli: &Cli, chosen: &Chosen) -> Result<Rollout> {
+    let rollout = remove::removal(context, &chosen.entries).await?;
     if cli.machine.host.is_some() || cli.instance.is_some() {
         check_distinct(&rollout.jobs, context)?;
     }
+    if chosen.by_claim {
+        context.events.warn("grains, addresses and pillar can be a minion's own claim, so any minion can put itself on this list, or keep itself off it");
+    }
     if !cli.run.dry_run {
-        confirm_removal(context, remove::listing(&rollout), cli.run.yes).await?;
+        confirm(context, remove::listing(&rollout), cli.run.yes, "nothing was removed").await?;
     }
     Ok(rollout)
 }
@@ -77,12 +89,14 @@ async fn enrolment(context: &Context, cli: &Cli, entries: &[Entry]) -> Result<Ro
 }
 
 fn check_usage(cli: &Cli) -> Result<()> {
-    if cli.selection.inventory()?.is_some() {
+    if cli.destroy {
+        return cli.target()?.map(drop).ok_or_else(nothing_named);
+    } else if cli.selection.inventory()?.is_some() {
         return Ok(());
     }
     let ids = setup::ids(&cli.selection.names)?;
     let first = ids.first().ok_or_else(|| usage("no machine is named", "for example: provision -p saltify newhost"))?;
-    if cli.destroy || cli.selection.profile.is_some() {
+    if cli.selection.profile.is_some() {
         return Ok(());
     }
     let program = Cli::command();
@@ -101,14 +115,14 @@ fn check_usage(cli: &Cli) -> Result<()> {
     })
 }
 
-async fn confirm_removal(context: &Context, lines: Vec<String>, yes: bool) -> Result<()> {
+async fn confirm(context: &Context, lines: Vec<String>, yes: bool, declined: &str) -> Result<()> {
     match context.credentials.prompter() {
         _ if yes || lines.is_empty() => lines.into_iter().for_each(|line| context.events.note(line)),
         Some(prompter) if prompter.confirm(&format!("{}\nGo on?", lines.join("\n"))).await => {}
         Some(_) => {
             return Err(Error::new(
                 if context.cancel.is_cancelled() { Code::Interrupted } else { Code::Usage },
-                "nothing was removed",
+                declined,
             ));
         }
         None => return Err(usage("there is no terminal on which to confirm this", "add -y").log(lines)),
@@ -119,17 +133,23 @@ async fn confirm_removal(context: &Context, lines: Vec<String>, yes: bool) -> Re
 /// `rekey` and `upgrade`.
 pub async fn change(
     goal: Goal,
-    named: &Named,
+    Aimed { run, targets, machine }: &Aimed,
     reinstall: bool,
     common: &CommonArgs,
     terminal: &Arc<Terminal>,
 ) -> Result<Ending> {
-    let context = setup::context(common, &named.machine, Options { reinstall, ..options(&named.run) }, terminal)?;
-    let rollout = enrol::change(&context, &setup::ids(&named.names)?, goal).await?;
-    if rollout.jobs.is_empty() || named.machine.host.is_some() {
+    let context = setup::context(common, machine, Options { reinstall, ..options(run) }, terminal)?;
+    let chosen = choose(&context, &targets.required()?, Among::Accepted, None).await?;
+    let rollout = enrol::change(&context, &chosen, goal).await?;
+    if machine.host.is_some() {
         check_distinct(&rollout.jobs, &context)?;
     }
-    Ok(rollout::run(&context, rollout, &named.run, terminal).await.ending())
+    if chosen.by_pattern && !run.dry_run {
+        let what = if goal == Goal::Rekey { "give it a new key" } else { "swap its agent, if it has another" };
+        let lines = rollout.jobs.iter().filter_map(Job::plan).map(|plan| format!("{}: {what}", plan.id));
+        confirm(&context, lines.collect(), run.yes, "nothing was changed").await?;
+    }
+    Ok(ending_for(&chosen, rollout::run(&context, rollout, run, terminal).await.ending(), terminal))
 }
 
 pub async fn install_master(

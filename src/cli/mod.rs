@@ -1,11 +1,14 @@
 //! The `provision` command.
 
+mod adopt;
 mod agents;
 mod args;
 mod audit;
 mod bars;
 mod catalogue;
+mod doctor;
 mod foreign_flags;
+mod history;
 mod machines;
 mod master;
 mod parsing;
@@ -34,6 +37,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::args::{Cli, Command, ConfigCommand, MachineArgs, MasterCommand};
 use self::summary::Ending;
 use self::terminal::Terminal;
+use crate::config::parse_duration;
 use crate::error::{Class, Code, Error, OrFail, Result};
 use crate::lifecycle::{Goal, Options};
 
@@ -65,9 +69,8 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
     let common = &cli.common;
     match &cli.command {
         None if cli.query => {
-            let (context, timeout) = (context(&cli.machine)?, cli.machine.timeout.as_deref());
-            let names = status::names(&context, &cli.selection).await?;
-            until_interrupted(terminal, status::run(&context, &names, timeout, terminal)).await
+            let timeout = cli.machine.timeout.as_deref().and_then(|text| parse_duration(text).ok());
+            until_interrupted(terminal, status::run(&*context(&cli.machine)?, cli.target()?, timeout, terminal)).await
         }
         None if cli.list_providers || cli.list_profiles.is_some() => {
             catalogue::of_settings(&*context(&cli.machine)?, cli, terminal).map(|()| None)
@@ -78,16 +81,18 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
                 .map(|()| None),
             None => machines::enrol_or_remove(cli, terminal).await,
         },
-        Some(Command::Status { names, timeout }) => {
-            until_interrupted(
-                terminal,
-                status::run(&*context(&MachineArgs::default())?, names, timeout.as_deref(), terminal),
-            )
-            .await
+        Some(Command::Status(args)) => {
+            let context = context(&MachineArgs::default())?;
+            until_interrupted(terminal, status::run(&context, args.targets.target()?, args.timeout, terminal)).await
         }
-        Some(Command::Rekey(named)) => machines::change(Goal::Rekey, named, false, common, terminal).await,
-        Some(Command::Upgrade(args)) => {
-            machines::change(Goal::Upgrade, &args.named, args.reinstall, common, terminal).await
+        Some(Command::Adopt(args)) => until_interrupted(terminal, adopt::run(args, common, terminal)).await,
+        Some(Command::Doctor(args)) => until_interrupted(terminal, doctor::run(args, common, terminal)).await,
+        Some(Command::History(args)) => {
+            history::run(args, &*context(&MachineArgs::default())?, terminal).map(|()| None)
+        }
+        Some(Command::Rekey(aimed)) => machines::change(Goal::Rekey, aimed, false, common, terminal).await,
+        Some(Command::Upgrade { reinstall, aimed }) => {
+            machines::change(Goal::Upgrade, aimed, *reinstall, common, terminal).await
         }
         Some(Command::Master(MasterCommand::Install { profile, install })) => {
             machines::install_master(profile, install, common, terminal).await
@@ -120,9 +125,10 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
         Some(Command::Config(ConfigCommand::Show { selection, machine })) => {
             show::plans(&*context(machine)?, selection, terminal).await.map(|()| None)
         }
-        Some(Command::Roster { globs, write }) => {
-            let context = context(&MachineArgs::default())?;
-            until_interrupted(terminal, roster::run(&context, globs, write.as_deref(), terminal)).await.map(|()| None)
+        Some(Command::Roster(args)) => {
+            until_interrupted(terminal, roster::run(&*context(&MachineArgs::default())?, args, terminal))
+                .await
+                .map(|()| None)
         }
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();

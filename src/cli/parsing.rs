@@ -15,6 +15,9 @@ use crate::error::{Error, harmless, harmless_json};
 /// Ends the process if the words are wrong, or ask for help.
 pub fn parse(words: Vec<OsString>) -> Cli {
     let words = word_order::command_first(words, &Cli::command());
+    if let Some(cli) = as_a_name(&words) {
+        return cli;
+    }
     let texts = Vec::from_iter(words.iter().map(|word| word.to_string_lossy().into_owned()));
     let (ours, claps) = match Cli::try_parse_from(words) {
         Ok(cli) => match stray_states(&cli, &texts) {
@@ -32,6 +35,16 @@ pub fn parse(words: Vec<OsString>) -> Cli {
     }
     let text = format!("{}\n  hint: {}\n", harmless(&ours.message), harmless(&ours.hint.unwrap_or_default()));
     claps.unwrap_or_else(|| clap::Error::raw(ErrorKind::InvalidValue, text)).exit()
+}
+
+/// `provision doctor -p saltify` is no use of that command, and was a way to enrol a machine before there was one.
+fn as_a_name(words: &[OsString]) -> Option<Cli> {
+    let [program, verb, flags @ ..] = words else { return None };
+    if !["doctor", "history", "adopt"].iter().any(|later| verb == later) || Cli::try_parse_from(words).is_ok() {
+        return None;
+    }
+    let cli = Cli::try_parse_from([program].into_iter().chain(flags).chain([&"--".into(), verb])).ok()?;
+    (cli.selection.names.len() == 1 && (cli.selection.profile.is_some() || cli.destroy)).then_some(cli)
 }
 
 /// In `web-1 --apply nginx`, `nginx` would be a second machine, which a cloud would create.

@@ -24,7 +24,12 @@ pub fn show_among(report: &Report, alike: usize, terminal: &Terminal) {
     let failure = report.error.as_ref().filter(|error| error.stage != Some(Stage::Apply));
     let details = match (failure, &report.agent_version, report.trust) {
         (Some(error), ..) => {
-            format!(" at {} ({})", error.stage.map_or(String::new(), |stage| stage.to_string()), error.code.name())
+            format!("{} ({})", error.stage.map_or(String::new(), |stage| format!(" at {stage}")), error.code.name())
+        }
+        _ if let Some(claims) = &report.claims => {
+            let version = report.agent_version.as_ref().map(|version| format!("Salt {version}"));
+            let (install, trust) = (claims.install.map(|it| it.to_string()), report.trust.map(|it| it.to_string()));
+            format!(" ({})", Vec::from_iter([version, install, trust].into_iter().flatten()).join(", "))
         }
         _ if *outcome == Outcome::Planned => String::new(),
         (None, Some(version), Some(trust)) => format!(" in {seconds:.1} s (Salt {version}, {trust})"),

@@ -1,22 +1,37 @@
 //! `provision roster`
 
+use std::collections::HashSet;
 use std::path::Path;
 
+use super::args::RosterArgs;
 use super::setup::usage;
 use super::terminal::Terminal;
-use crate::commands::{ROSTER_HEADER, Roster};
+use crate::commands::{Among, ROSTER_HEADER, Roster, choose};
 use crate::durable;
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
 use crate::lifecycle::Context;
 
-pub async fn run(context: &Context, globs: &[glob::Pattern], file: Option<&Path>, terminal: &Terminal) -> Result<()> {
-    let roster =
-        Roster::of(context, |record| globs.is_empty() || globs.iter().any(|glob| glob.matches(record.id.as_str())))
-            .await?;
-    if roster.0.is_empty() {
-        context.events.note("there is no record of such a machine");
+pub async fn run(context: &Context, args: &RosterArgs, terminal: &Terminal) -> Result<()> {
+    let mut wanted = None;
+    if let Some(target) = args.targets.target()? {
+        wanted = Some(HashSet::<_>::from_iter(
+            choose(context, &target, Among::Records, None).await?.by_id(context)?.into_keys(),
+        ));
     }
-    match file {
+    let roster = Roster::of(context, |record| wanted.as_ref().is_none_or(|ids| ids.contains(&record.id))).await?;
+    // An address that a minion has only claimed must not be sent salt-ssh's passwords and pillar.
+    let hint = "a roster has only the machines that provision has logged in to, as `provision -p PROFILE NAME` does";
+    match wanted.map(|ids| ids.len()) {
+        Some(_) if roster.0.is_empty() => {
+            return Err(Error::new(Code::NoMatch, "no login is on record for that").hint(hint));
+        }
+        Some(count) if count > roster.0.len() => {
+            context.events.warn(format!("{} are left out: {hint}", count - roster.0.len()))
+        }
+        None if roster.0.is_empty() => context.events.note("there is no record of such a machine"),
+        _ => {}
+    }
+    match &args.write {
         Some(file) => write(&crate::commands::absolute(file)?, &roster),
         None if terminal.json => {
             for (id, mut target) in roster.0 {

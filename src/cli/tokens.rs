@@ -14,6 +14,7 @@ use crate::error::{Code, Result};
 use crate::lifecycle::{Context, Options};
 use crate::model::{Destination, random_token, seconds_since_1970};
 use crate::serve::{self, AuditLog, DEFAULT_PORT, Identity, Ledger, Scope, Terms};
+use crate::state::Deed;
 
 /// The settings that mean something for a machine that calls us.
 const KEPT_KEYS: [&str; 8] =
@@ -52,6 +53,7 @@ pub async fn run(command: &TokenCommand, common: &CommonArgs, context: &Context,
                     _ => error,
                 })?;
                 AuditLog::new(&context.store).write(&serve::Entry::of("token_revoked", id))?;
+                context.add_to_history(Deed::new("token revoke", "revoked", [format!("revoke the token {id}")]));
                 revoked.push(ledger.get(id)?);
             }
             show(&revoked, terminal);
@@ -88,6 +90,11 @@ async fn create(args: &CreateArgs, common: &CommonArgs, context: &Context, termi
     AuditLog::new(&context.store)
         .write(&serve::Entry { message: Some(summary(&terms)), ..serve::Entry::of("token_created", &terms.id) })?;
     ledger.save(&terms)?;
+    context.add_to_history(Deed::new(
+        "token create",
+        "created",
+        [format!("make the token {}: {}", terms.id, summary(&terms))],
+    ));
     let token = identity.sign(&terms.id);
     let command = terms.command(&token, &identity.pin());
     let user_data = format!("#cloud-config\nruncmd:\n  - {}\n", json!(command.expose_secret()));

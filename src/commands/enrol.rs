@@ -1,10 +1,10 @@
 //! Plans `-p`, `-m`, `master install`, `rekey` and `upgrade`.
 
 use super::rollout::{Job, Rollout, check_distinct, requirements};
+use super::targets::{Chosen, entry_for};
 use crate::config::{Entry, Remarks, Role};
 use crate::error::{Code, Error, Result};
 use crate::lifecycle::{Context, Goal, Task};
-use crate::model::MinionId;
 
 /// `role` takes the place of each profile's own.
 pub async fn enrolment(context: &Context, entries: &[Entry], role: Option<Role>) -> Result<Rollout> {
@@ -26,16 +26,22 @@ pub async fn enrolment(context: &Context, entries: &[Entry], role: Option<Role>)
     Ok(Rollout { requirements: requirements(entries, &jobs), jobs })
 }
 
-/// For minions that are on record.
-pub async fn change(context: &Context, ids: &[MinionId], goal: Goal) -> Result<Rollout> {
+/// For minions that are on record. One that is not is the admin's mistake, unless a pattern has chosen it.
+pub async fn change(context: &Context, chosen: &Chosen, goal: Goal) -> Result<Rollout> {
     let mut jobs = Vec::new();
-    for id in ids {
+    for (id, entry) in &chosen.by_id(context)? {
+        let record =
+            context.store.record(id).transpose().filter(|it| it.as_ref().map_or(true, |it| it.minion.is_some()));
+        let Some(record) = record else {
+            let error = Error::new(Code::Usage, format!("there is no record of a minion {id}"))
+                .hint(format!("`provision adopt {id}` puts it on record, and `provision -p saltify {id}` enrols it"));
+            jobs.push(if chosen.by_pattern { Job { id: id.clone(), work: Err(error) } } else { Err(error)? });
+            continue;
+        };
         let work = async {
-            let record = context.store.record(id)?.filter(|record| record.minion.is_some()).ok_or_else(|| {
-                Error::new(Code::Usage, format!("there is no record of a minion {id}"))
-                    .hint(format!("`provision -p saltify {id}` enrols or adopts it"))
-            })?;
-            Ok((context.plan_for(&record).await?, Task::Enrol(goal)))
+            let record = record?;
+            let resolved = context.resolve_record(&record, entry_for(&record, entry), &context.overrides).await?;
+            Ok((context.plan(resolved).await?, Task::Enrol(goal)))
         };
         jobs.push(Job::unless_mistaken(id, work.await)?);
     }

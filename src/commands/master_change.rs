@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::rollout::{self, Job, Pace};
 use crate::error::{Code, Error, Result};
 use crate::lifecycle::{Context, Errand, Goal, Report, Task};
-use crate::master::Control;
+use crate::master::{Control, Master};
 use crate::model::{MinionId, Outcome};
-use crate::state::{ChangeKind, MasterChange};
+use crate::state::{ChangeKind, Deed, MasterChange};
 
 pub(super) const START_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -32,12 +32,20 @@ pub async fn recover_master(change: &Change<'_>) -> Result<bool> {
     if let Some(left) = store.master_change()?.filter(restarts) {
         change.context.confirm_restart(left.master, "to take back a change that was cut short").await?;
     }
-    change.go_back().await
+    let result = change.go_back().await;
+    let outcome = if result.is_ok() { Outcome::Updated } else { Outcome::Failed };
+    let deed = Deed::new("recover", outcome, ["take back the change to the master that was cut short".into()]);
+    change.context.add_to_history(deed.at(&change.context.masters).with_error(result.as_ref().err()));
+    result
 }
 
 impl Change<'_> {
     /// Runs `forward`, which calls [`Self::will`] before it changes anything.
-    pub(super) async fn attempt(&self, forward: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
+    pub(super) async fn attempt(
+        &self,
+        command: &str,
+        forward: impl Future<Output = Result<Outcome>>,
+    ) -> Result<Outcome> {
         let Context { store, events, options, .. } = &**self.context;
         self.context.only_master().await?;
         let _lock = self.until_cancelled(store.lock_master_change(events)).await?;
@@ -45,16 +53,33 @@ impl Change<'_> {
             return Err(Error::new(Code::Busy, "an earlier change to the master was cut short")
                 .hint("run `provision recover` first"));
         }
+        let before = self.described().await;
         let error = match forward.await {
             Err(error) if !options.dry_run => error,
+            Ok(Outcome::Updated) => {
+                let renewed = Change { context: &Arc::new(self.context.renewed()), ..*self };
+                let change = format!("change the master from {before} to {}", renewed.described().await);
+                self.context.add_to_history(Deed::new(command, Outcome::Updated, [change]).at(&self.context.masters));
+                return Ok(Outcome::Updated);
+            }
             result => return result,
         };
-        match self.go_back().await {
-            Ok(false) => Err(error),
-            Ok(true) => Err(Error { message: format!("{error}; the change was taken back"), ..error }),
-            Err(worse) => {
-                Err(Error { message: format!("{error}; and taking the change back failed: {worse}"), ..worse })
+        let error = match self.go_back().await {
+            Ok(false) => return Err(error),
+            Ok(true) => Error { message: format!("{error}; the change was taken back"), ..error },
+            Err(worse) => Error { message: format!("{error}; and taking the change back failed: {worse}"), ..worse },
+        };
+        self.context
+            .add_to_history(Deed::new(command, Outcome::Failed, []).at(&self.context.masters).with_error(Some(&error)));
+        Err(error)
+    }
+
+    async fn described(&self) -> String {
+        match self.until_cancelled(self.context.master()).await {
+            Ok(Master { facts, .. }) => {
+                format!("{}, with the key {:.23}…", facts.trust(), facts.public_key.fingerprint())
             }
+            Err(_) => "a state that is not known".into(),
         }
     }
 

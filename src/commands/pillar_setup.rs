@@ -4,6 +4,8 @@ use super::master_change::START_TIMEOUT;
 use crate::error::{Error, Result};
 use crate::lifecycle::Context;
 use crate::master::{Control, Location, PillarSetup};
+use crate::model::Outcome;
+use crate::state::Deed;
 
 /// What was changed, or in a dry run would be.
 pub async fn set_up_pillar(context: &Context, named: &Location, may_restart: bool) -> Result<Vec<String>> {
@@ -46,5 +48,9 @@ pub async fn set_up_pillar(context: &Context, named: &Location, may_restart: boo
     if setup.due.restart && !may_restart {
         events.warn("restart the master before you give a machine pillar");
     }
-    setup.finish().await.map(|()| changes)
+    setup.finish().await?;
+    if !changes.is_empty() {
+        context.add_to_history(Deed::new("master setup-pillar", Outcome::Updated, changes.clone()).at(named));
+    }
+    Ok(changes)
 }

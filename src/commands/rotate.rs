@@ -15,7 +15,7 @@ const ROLL_CALL: Duration = Duration::from_secs(20);
 const TIME_TO_FOLLOW: Duration = Duration::from_secs(120);
 
 pub async fn rotate(change: &Change<'_>) -> Result<Outcome> {
-    change.attempt(forward(change)).await
+    change.attempt("master rotate", forward(change)).await
 }
 
 async fn forward(change: &Change<'_>) -> Result<Outcome> {

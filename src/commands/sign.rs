@@ -7,7 +7,7 @@ use crate::model::{MinionId, Outcome, Trust};
 use crate::state::{ChangeKind, Record, Scan};
 
 pub async fn sign(change: &Change<'_>) -> Result<Outcome> {
-    change.attempt(forward(change)).await
+    change.attempt("master sign", forward(change)).await
 }
 
 async fn forward(change: &Change<'_>) -> Result<Outcome> {
@@ -70,7 +70,7 @@ async fn survey(change: &Change<'_>, accepted: Vec<String>) -> Result<Vec<Minion
     for id in accepted {
         match id.parse().map_or(Ok(None), |id| context.store.record(&id)) {
             Ok(Some(record)) if context.owns(&record) && record.minion.is_some() => known.push(record.id),
-            Ok(_) => locked_out.push(format!("{id}: there is no record of it; `provision -p saltify {id}` adopts it")),
+            Ok(_) => locked_out.push(format!("{id}: there is no record of it; `provision -p saltify {id}` enrols it")),
             Err(error) => locked_out.push(format!("{id}: {error}")),
         }
     }

@@ -102,6 +102,11 @@ impl Library {
         self.listed(Kind::Profile, "provider")
     }
 
+    /// The names of those that the user has written, sound or not.
+    pub fn own_profiles(&self) -> Result<Vec<&str>> {
+        Ok(self.profiles.keys().chain(self.cloud()?.profiles.keys()).map(String::as_str).collect())
+    }
+
     fn listed(&self, kind: Kind, key: &str) -> Result<Vec<(String, String)>> {
         self.check_whole(kind, Dialect::Ours, |_| true)?;
         self.check_whole(kind, Dialect::SaltCloud, |_| true)?;

@@ -12,7 +12,9 @@ mod tx;
 
 #[cfg(test)]
 pub use self::context::Session;
-pub use self::context::{Context, Network, RealNetwork, Turns, asker, recorded_login};
-pub use self::flows::{Errand, Task, apply, join, member, preview_removal, run};
+pub use self::context::{
+    Census, Context, Linger, Network, RealNetwork, RecordedMinions, Turns, WantedGrains, asker, recorded_login,
+};
+pub use self::flows::{Errand, Task, adopt, apply, examine, join, member, preview_removal, run};
 pub use self::policy::{Goal, Options};
 pub use self::report::Report;

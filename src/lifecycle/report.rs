@@ -6,6 +6,7 @@ use serde::Serialize;
 use crate::error::{Class, Error};
 use crate::master::Environment;
 use crate::model::{MinionId, Outcome, States, Trust, Version};
+use crate::state::Claims;
 
 /// How one machine's run ended. This is the line that `--json` prints.
 #[derive(Debug, Clone, Serialize)]
@@ -25,6 +26,9 @@ pub struct Report {
     pub pillar: Vec<Environment>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub states: Option<States>,
+    /// What a minion that is adopted says of itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claims: Option<Claims>,
     /// Where the minion's log was saved before an undo.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub saved_log: Option<PathBuf>,
@@ -54,6 +58,7 @@ impl Report {
             changes: Vec::new(),
             pillar: Vec::new(),
             states: None,
+            claims: None,
             saved_log: None,
             keeps_machine: false,
             left: Vec::new(),

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::context::Context;
 use super::policy::standing::is_gone;
 use super::policy::unsettled::{self, Earlier, Intent};
+use super::policy::without_values_of_options;
 use super::report::Report;
 use super::settle::{self, Remains, Underway};
 use crate::config::Plan;
@@ -17,7 +18,7 @@ use crate::event::Events;
 use crate::fault;
 use crate::model::{Outcome, Stage, random_token, seconds_since_1970};
 use crate::provider::Provider;
-use crate::state::{Journal, Known, Record, Step};
+use crate::state::{Deed, Journal, Known, Record, Snapshot, Step, UNFINISHED};
 
 /// Why a flow ends early.
 pub enum Stop {
@@ -42,6 +43,11 @@ pub struct Tx<'a> {
     pub known: Known,
     pub report: Report,
     run: Underway<'a>,
+    /// Its name in the history.
+    command: &'static str,
+    /// The record as it was when the id was locked.
+    began_as: Option<Record>,
+    has_changed: bool,
     lock: Option<Lock>,
     has_settled: bool,
     needs_master: bool,
@@ -51,7 +57,7 @@ pub struct Tx<'a> {
 
 impl<'a> Tx<'a> {
     /// Nothing is locked until it is opened.
-    pub fn new(cx: &'a Context, plan: &'a Plan) -> Self {
+    pub fn new(cx: &'a Context, plan: &'a Plan, command: &'static str) -> Self {
         let (events, record) = (cx.events.about(&plan.id), Record::of(plan, Some(cx.masters.to_string())));
         let journal = Journal { run: random_token(), record, steps: Vec::new(), proved: false, deadline: None };
         Self {
@@ -61,6 +67,9 @@ impl<'a> Tx<'a> {
             events,
             known: Known::default(),
             report: Report::new(&plan.id),
+            command,
+            began_as: None,
+            has_changed: false,
             lock: None,
             has_settled: false,
             needs_master: true,
@@ -83,6 +92,7 @@ impl<'a> Tx<'a> {
     async fn hold(&mut self, lock: Lock, why: Intent<'_>) -> Result<()> {
         let Context { store, options, masters, .. } = self.cx;
         (self.lock, self.known) = (Some(lock), store.known(&self.plan.id)?);
+        self.began_as.clone_from(&self.known.record);
         if store.master_change()?.is_some_and(|change| !options.changes_master && masters.cover(&change.master)) {
             return Err(Error::new(Code::Busy, "`master sign` or `master rotate` is at work, or was cut short")
                 .hint("wait for it to end, or run `provision recover`"));
@@ -95,8 +105,13 @@ impl<'a> Tx<'a> {
         if how == Earlier::Leave {
             return Ok(());
         }
-        let settled = self.settle_earlier(left, how).await;
+        let (changes, settled) = (unsettled::recovery(&left), self.settle_earlier(left, how).await);
         (self.known, self.has_settled) = (store.known(&self.plan.id)?, true);
+        let error =
+            settled.as_ref().map_or_else(Some, |remains| remains.elsewhere.first().or(remains.machine.as_ref()));
+        let outcome = if error.is_some() { Outcome::Failed } else { Outcome::Updated };
+        self.add_to_history(Deed::new("recover", outcome, changes).with_error(error));
+        self.began_as.clone_from(&self.known.record);
         match settled {
             // A machine that has gone must not make its id impossible to remove or to use.
             Err(error) if is_gone(&error) && matches!(why, Intent::Remove(_)) => self.events.warn(error.message),
@@ -179,8 +194,33 @@ impl<'a> Tx<'a> {
     /// Must return before the changes are made.
     pub fn will(&mut self, steps: impl IntoIterator<Item = Step>) -> Result<()> {
         assert!(self.lock.is_some() && !self.cx.options.dry_run, "only a real run that has the id changes anything");
+        let is_first = self.run.journal.steps.is_empty();
         self.run.journal.steps.extend(steps);
-        self.run.save()
+        self.run.save()?;
+        if is_first {
+            self.has_begun();
+        }
+        Ok(())
+    }
+
+    /// For changes that have a journal already. A run that is killed from here on is in the history as unfinished.
+    pub fn has_begun(&mut self) {
+        self.has_changed = true;
+        self.add_to_history(self.deed(UNFINISHED, &self.report.changes));
+    }
+
+    pub fn deed(&self, outcome: impl ToString, changes: &[String]) -> Deed {
+        let mut deed = Deed::new(self.command, outcome, changes.iter().map(|line| without_values_of_options(line)));
+        deed.run.clone_from(&self.run.journal.run);
+        deed.about(&self.plan.id).at(&self.cx.masters)
+    }
+
+    /// Adds what the record was, and what it is now.
+    pub fn add_to_history(&self, deed: Deed) {
+        let Context { store, masters, .. } = self.cx;
+        let [from, to] = [&self.began_as, &store.record(&self.plan.id).unwrap_or_default()];
+        let deed = deed.between(from.as_ref().map(Snapshot::from), to.as_ref().map(Snapshot::from));
+        store.history().add(&[deed.about(&self.plan.id).at(masters)], &self.events);
     }
 
     /// The record is true now, so the run is to be committed.
@@ -203,6 +243,7 @@ impl<'a> Tx<'a> {
         if self.run.journal.steps.is_empty() {
             if self.known.record.as_ref() != Some(self.record()) {
                 self.cx.store.save_record(self.record())?;
+                self.has_changed |= self.known.record.as_ref().map(Snapshot::from) != Some(self.record().into());
             }
             let is_back = self.known.revoked.is_some() && self.record().minion.is_some();
             return if is_back { self.cx.store.remove_revoked(&self.plan.id) } else { Ok(()) };
@@ -269,10 +310,15 @@ impl<'a> Tx<'a> {
 
     pub async fn close(mut self, result: Result<Outcome>) -> Report {
         self.run.close().await;
-        let report = Report { warnings: self.events.take_warnings(), ..self.report }.lasted(self.began.elapsed());
-        match result {
+        let changes = self.report.changes.clone();
+        let report = std::mem::replace(&mut self.report, Report::new(&self.plan.id)).lasted(self.began.elapsed());
+        let report = match result {
             Ok(outcome) => Report { outcome, ..report },
             Err(error) => report.failed(error.during(self.run.stage)),
+        };
+        if self.has_changed {
+            self.add_to_history(self.deed(report.word(), &changes).with_error(report.error.as_ref()));
         }
+        Report { warnings: self.events.take_warnings(), ..report }
     }
 }

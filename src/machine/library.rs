@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use crate::ssh::quote;
+use crate::model::MinionId;
+use crate::ssh::{Call, quote};
 
 macro_rules! scripts {
     ($($name:literal),*) => { concat!($(include_str!(concat!("../../bootstrap/", $name)),)*) };
@@ -15,6 +16,7 @@ pub(super) static LIBRARY: LazyLock<String> = LazyLock::new(|| {
         "guards.sh",
         "python.sh",
         "transaction.sh",
+        "service-state.sh",
         "service.sh",
         "probe.sh",
         "unpack.sh",
@@ -28,3 +30,35 @@ pub(super) static LIBRARY: LazyLock<String> = LazyLock::new(|| {
     ];
     format!("{shell}\nCHECKS={}\nEXTEND={}", quote(scripts!["checks.py"]), quote(scripts!["extend.py"]))
 });
+
+/// What `Sighting` reads, as a script that needs nothing else.
+pub(super) fn inspection() -> String {
+    whole(scripts!["common.sh", "service-state.sh", "inspect.sh"], &Call::new("inspect_own_minion", &[]))
+}
+
+/// What `Examination` reads, for a job of the minion itself.
+pub fn examination_script(publish_port: u16) -> String {
+    examining(Call::new("inspect_own_minion", &[]), publish_port)
+}
+
+/// The same for a root shell, which has to look for the minion.
+pub(super) fn examination_from_outside(proxy: Option<&MinionId>, publish_port: u16) -> String {
+    let proxy = proxy.map_or_else(Call::default, |id| Call::new("use_proxy", &[id.as_str()]));
+    examining(proxy.then("inspect_service", &[]), publish_port)
+}
+
+fn examining(inspection: Call, publish_port: u16) -> String {
+    let functions = scripts!["common.sh", "service-state.sh", "python.sh", "inspect.sh", "examine.sh"];
+    whole(functions, &inspection.then("examine", &[scripts!["examine.py"], &publish_port.to_string()]))
+}
+
+/// It may be read from standard input, which its commands must leave alone. Each minion sends its job back with the
+/// answer, so comments are left out.
+fn whole(functions: &str, call: &Call) -> String {
+    let lines = functions.lines().map(str::trim_start).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    format!(
+        "set +e\n{}{{\n{}}} </dev/null 2>/dev/null\nexit 0\n",
+        String::from_iter(lines.flat_map(|line| [line, "\n"])),
+        call.text()
+    )
+}

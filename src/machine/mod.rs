@@ -3,6 +3,7 @@
 mod actions;
 mod channel;
 mod damage;
+mod examination;
 mod extensions;
 mod facts;
 mod handle;
@@ -12,6 +13,7 @@ mod library;
 mod master;
 mod minion_config;
 mod orders;
+mod sighting;
 mod steps;
 pub mod yaml;
 
@@ -20,9 +22,12 @@ pub use actions::{COMMAND_TIMEOUT, FileCopy, Ran};
 pub use channel::Input;
 pub use channel::{Channel, SshChannel};
 pub use damage::Damage;
+pub use examination::{Examination, LoadedConfig};
 pub use extensions::wheels_in;
 pub use facts::{Abandoned, Facts, Identity, Init, Service};
 pub use handle::Machine;
+pub use library::examination_script;
 pub use master::master_config;
 pub use minion_config::{MasterLink, MinionConfig};
 pub use orders::{Diagnosis, Files, NewKey, Settlement, judge_configuration, judge_trial, nonce_path};
+pub use sighting::{Setup, Sighting, running, said_in};

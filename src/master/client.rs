@@ -46,6 +46,8 @@ const MODULES: &[(&str, &str)] = &modules![
     "bridge_preview",
     "bridge_audit_pillar",
     "bridge_audit",
+    "bridge_estate",
+    "bridge_targets",
     "bridge_main"
 ];
 
@@ -69,6 +71,15 @@ enum Message {
         job: String,
         value: Value,
     },
+    Answered(Answer),
+}
+
+/// One minion's return for a job of a roll call. `value` is null if it was over the bridge's limits.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Answer {
+    pub minion: String,
+    pub job: String,
+    pub value: Value,
 }
 
 #[derive(Debug)]
@@ -81,6 +92,7 @@ pub enum News {
 struct Listeners {
     replies: HashMap<u64, oneshot::Sender<Result<Value, Fault>>>,
     watchers: HashMap<String, mpsc::UnboundedSender<News>>,
+    roll_callers: Vec<mpsc::UnboundedSender<Answer>>,
     bridge_ended: bool,
 }
 
@@ -175,6 +187,14 @@ impl Client {
             listeners.watchers.insert(minion.to_string(), watcher);
         }
     }
+
+    /// The same for the answers to every roll call.
+    pub fn watch_roll_calls(&self, caller: mpsc::UnboundedSender<Answer>) {
+        let mut listeners = lock(&self.listeners);
+        if !listeners.bridge_ended {
+            listeners.roll_callers.push(caller);
+        }
+    }
 }
 
 async fn dispatch(mut lines: BoxStream<'static, String>, listeners: Arc<Mutex<Listeners>>, events: Events) {
@@ -182,13 +202,17 @@ async fn dispatch(mut lines: BoxStream<'static, String>, listeners: Arc<Mutex<Li
         let (minion, news) = match parse(&line) {
             Some(Message::Started { minion }) => (minion, News::Started),
             Some(Message::Returned { minion, job, value }) => (minion, News::Returned { job, value }),
+            Some(Message::Answered(answer)) => {
+                lock(&listeners).roll_callers.retain(|caller| caller.send(answer.clone()).is_ok());
+                continue;
+            }
             Some(Message::Reply { to, value, error }) => {
                 // Whoever asked may have been cancelled since.
                 lock(&listeners).replies.remove(&to).map(|sender| sender.send(error.map_or(Ok(value), Err)));
                 continue;
             }
             _ => {
-                events.debug(format!("master: {line}"));
+                events.debug(format!("master: {line:.2000}"));
                 continue;
             }
         };

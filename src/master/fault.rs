@@ -63,6 +63,7 @@ impl Fault {
             ("setup_by_hand", _) => {
                 (Code::Master, format!("the master of {location}: {message}"), "then run this again")
             }
+            ("bad_target", _) => (Code::Usage, message, "choose the minions in another way"),
             ("unresponsive", _) => {
                 (Code::TimedOut, format!("the master took no job: {message}"), "check its load and its log")
             }

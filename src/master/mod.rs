@@ -2,6 +2,7 @@
 
 mod client;
 mod control;
+mod estate;
 mod facts;
 mod fault;
 mod group;
@@ -13,10 +14,12 @@ mod pace;
 mod pillar;
 mod question;
 mod render;
+mod roll_call;
 mod setup;
 mod state_run;
 
 pub use self::control::Control;
+pub use self::estate::{Checkup, Matcher};
 pub use self::facts::Facts;
 pub use self::group::Master;
 pub use self::holdings::Holdings;
@@ -27,5 +30,6 @@ pub use self::pace::Pace;
 pub use self::pillar::{Asker, Environment, PillarChange};
 pub use self::question::{Question, Watch};
 pub use self::render::render;
+pub use self::roll_call::Roll;
 pub use self::setup::PillarSetup;
 pub use self::state_run::Ended;

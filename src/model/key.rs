@@ -39,6 +39,17 @@ impl Keys {
         Self { accepted: Some(accepted.clone()), ..Self::default() }
     }
 
+    /// `accepted`, `rejected`, `pending`, `denied` or `none`: whichever counts.
+    pub fn state(&self) -> &'static str {
+        let states = [
+            ("rejected", &self.rejected),
+            ("accepted", &self.accepted),
+            ("pending", &self.pending),
+            ("denied", &self.denied),
+        ];
+        states.iter().find(|(_, key)| key.is_some()).map_or("none", |(state, _)| state)
+    }
+
     pub fn include(&self, key: &PublicPem) -> bool {
         [&self.accepted, &self.pending, &self.rejected, &self.denied].into_iter().flatten().any(|held| held == key)
     }

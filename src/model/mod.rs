@@ -51,7 +51,7 @@ macro_rules! display_as_serialized {
         }
     )*};
 }
-display_as_serialized!(Stage, Trust, Outcome, Arch);
+display_as_serialized!(Stage, Trust, Outcome, Arch, Install);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -84,10 +84,20 @@ pub enum Trust {
     Pinned,
 }
 
+/// How a minion's Salt was installed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Install {
+    Package,
+    Onedir,
+    Pip,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Enrolled,
+    Adopted,
     Updated,
     Unchanged,
     Destroyed,
@@ -98,4 +108,10 @@ pub enum Outcome {
 
 pub fn seconds_since_1970() -> u64 {
     std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+/// In RFC 3339, which ends with the year 9999.
+pub fn shown_time(seconds_since_1970: u64) -> String {
+    let since = std::time::Duration::from_secs(seconds_since_1970.min(253_402_300_799));
+    humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + since).to_string()
 }

@@ -62,7 +62,7 @@ impl Secrets {
                 Err(error) => Err(format!("can't read {}: {error}", path.display())),
             },
             SecretSource::Command(words) => once(&self.from_commands, words, output_of(words, "")).await,
-            SecretSource::Vault { path, field } => self.vault_field(path, field.as_deref()).await,
+            SecretSource::Vault { path, field } => Box::pin(self.vault_field(path, field.as_deref())).await,
         };
         let fail = |why: String| {
             Error::new(Code::Secret, format!("the secret `{key}` can't be read: {why}"))

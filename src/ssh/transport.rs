@@ -19,6 +19,7 @@ use crate::error::{Code, Error, OrFail, Result, causes};
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(12);
 const ASKING_PROXY_TIMEOUT: Duration = Duration::from_secs(120);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
+const NO_ANSWER: &str = "no answer";
 
 pub type Session = Handle<KeyRecorder>;
 
@@ -160,10 +161,16 @@ async fn dial(hop: &Hop) -> Result<TcpStream, String> {
         match tokio::time::timeout(DIAL_TIMEOUT, TcpStream::connect(address)).await {
             Ok(Ok(stream)) => return stream.set_nodelay(true).map(|()| stream).map_err(|error| error.to_string()),
             Ok(Err(error)) => why = error.kind().to_string(),
-            Err(_) => why = "no answer".into(),
+            Err(_) => why = NO_ANSWER.into(),
         }
     }
     Err(why)
+}
+
+/// Whether nothing at all was at the address. A machine that refuses a connection is on.
+pub fn found_no_machine(error: &Error) -> bool {
+    let signs = [NO_ANSWER.into(), std::io::ErrorKind::HostUnreachable.to_string()];
+    error.code == Code::Unreachable && signs.iter().any(|sign| error.message.ends_with(&format!(": {sign}")))
 }
 
 fn unreachable(hop: &Hop, why: &str) -> Error {

@@ -1,11 +1,16 @@
 //! The state folder: a record per machine, a journal per unsettled run, and the locks.
 
+mod claims;
+mod history;
 mod journal;
 mod last_run;
 mod master_change;
 mod record;
+mod seen;
 mod store;
 
+pub use self::claims::{Claims, ConfigMark, masters_in};
+pub use self::history::{Deed, Snapshot, UNFINISHED};
 pub use self::journal::{Journal, Removing, Step};
 pub use self::last_run::{Asked, LastRun};
 pub use self::master_change::{ChangeKind, MasterChange};

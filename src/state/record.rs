@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::claims::{Claims, ConfigMark};
 use crate::config::{Jumps, Listing, Plan};
 use crate::durable::Stored;
 use crate::model::{Instance, MinionId, PublicPem, Sha256Digest, Trust, Version};
@@ -40,6 +41,11 @@ pub struct Record {
     /// A digest of the machine's name for that join, with which it alone can still take the join back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub join_run: Option<String>,
+    /// Its config is somebody else's work, and this is what it said when it was adopted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted: Option<Claims>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config: Option<ConfigMark>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -81,6 +87,8 @@ impl Record {
             synced: plan.member.is_some(),
             token: None,
             join_run: None,
+            adopted: None,
+            config: None,
         }
     }
 

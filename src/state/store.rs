@@ -1,13 +1,16 @@
 //! Where each thing is in the state folder.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::history::History;
 use super::journal::Journal;
 use super::last_run::LastRun;
 use super::master_change::MasterChange;
 use super::record::Record;
+use super::seen::Seen;
 use crate::durable::{self, Lock, Stored};
 use crate::error::{Error, Result};
 use crate::event::{Event, Events};
@@ -103,6 +106,15 @@ impl Store {
         Ok(Known { record: self.record(id)?, journal: self.journal(id)?, revoked: self.revoked(id)? })
     }
 
+    /// The master may have an id of which there can be no record.
+    pub fn known_by_name(&self, name: &str) -> Result<Known> {
+        name.parse().map_or(Ok(Known::default()), |id| self.known(&id))
+    }
+
+    pub fn recorded_ids(&self) -> Result<Vec<MinionId>> {
+        self.ids("machines")
+    }
+
     /// Removes the lock files that nobody holds, such as those of runs that were killed.
     pub fn tidy_locks(&self) -> Result<()> {
         let mut waiting = vec![self.folder.join("locks")];
@@ -151,6 +163,10 @@ impl Store {
 
     pub fn save_record(&self, record: &Record) -> Result<()> {
         durable::save(&self.path("machines", &record.id), record)
+    }
+
+    pub fn save_records(&self, records: &[Record]) -> Result<()> {
+        durable::save_all(records.iter().map(|record| (self.path("machines", &record.id), record)))
     }
 
     pub fn remove_record(&self, id: &MinionId) -> Result<()> {
@@ -225,6 +241,32 @@ impl Store {
     pub async fn update_last_run(&self, file: &Path, update: impl FnOnce(Option<LastRun>) -> LastRun) -> Result<()> {
         let _lock = durable::lock(&self.folder.join("locks/.last-runs"), || {}).await?;
         durable::save(&self.last_run_path(file), &update(self.last_run(file).ok().flatten()))
+    }
+
+    pub fn history(&self) -> History {
+        History { folder: self.folder.clone() }
+    }
+
+    fn seen_path(&self, master: &str) -> PathBuf {
+        self.folder.join("seen").join(format!("{}.json", Sha256Digest::of(master)))
+    }
+
+    /// When each minion of `master` last answered, in seconds since 1970.
+    pub fn seen(&self, master: &str) -> Result<BTreeMap<String, u64>> {
+        Ok(durable::load::<Seen>(&self.seen_path(master))?.unwrap_or_default().times)
+    }
+
+    pub async fn update_seen(&self, master: &str, update: impl FnOnce(&mut BTreeMap<String, u64>)) -> Result<()> {
+        let _lock = durable::lock(&self.folder.join("locks/.seen"), || {}).await?;
+        let mut times = self.seen(master)?;
+        update(&mut times);
+        durable::save(&self.seen_path(master), &Seen { master: master.into(), times })
+    }
+
+    /// Whether this user can write there, or make the folder.
+    pub fn is_writable(&self) -> bool {
+        let nearest = self.folder.ancestors().find(|folder| folder.exists());
+        nearest.is_some_and(|folder| rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok())
     }
 
     /// The host keys for a roster that we wrote.

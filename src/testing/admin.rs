@@ -7,17 +7,19 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::fakes::{self, FakeNetwork, Provider, Shared};
 use crate::commands::rollout::{self, Pace, Rollout};
-use crate::commands::{self, Follower, Opening, enrol, recover, remove};
+use crate::commands::{self, Among, Follower, Opening, Target, choose, enrol, recover, remove};
 use crate::config::{Entry, Role};
 use crate::error::{Code, Error, Result};
 use crate::event::{Event, Observer};
 use crate::fault::TRIPWIRE;
 use crate::lifecycle::join::Request;
 use crate::lifecycle::{Context, Goal, Report};
+use crate::master::Matcher;
 use crate::model::{MinionId, random_token};
 use crate::serve::{self, Desk, Scope, Terms};
 use crate::state::{Journal, Known, Store};
@@ -26,6 +28,7 @@ use crate::state::{Journal, Known, Store};
 pub const MASTER: &str = "/fake/a";
 pub const OTHER_MASTER: &str = "/fake/b";
 pub const OLD_VERSION: &str = "3006.29";
+const PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Break {
@@ -47,6 +50,8 @@ pub struct Ran {
     pub listing: Vec<String>,
     /// Its notes and warnings, and any drift.
     pub said: Vec<String>,
+    /// What `status` or `doctor` would print as JSON.
+    pub rows: Vec<Value>,
     pub steps: usize,
     pub was_killed: bool,
 }
@@ -159,6 +164,11 @@ impl Admin {
         files.iter().for_each(|(path, text)| std::fs::write(path, text).unwrap());
     }
 
+    /// As if something else had enrolled its minions.
+    pub fn lose_records(&self) {
+        self.restore(&Files::new());
+    }
+
     /// Lets the time of each join run out.
     pub fn wait_out_joins(&self) {
         for left in self.store().journals().unwrap().whole {
@@ -243,16 +253,43 @@ impl Admin {
         );
         let ids = |names: &[&str]| Vec::from_iter(names.iter().map(|name| name.parse::<MinionId>().unwrap()));
         let entries = |profile, names| Vec::from_iter(ids(names).into_iter().map(|id| Entry::new(id, profile)));
+        let target = |names: &[&str]| match names {
+            [] => line.contains("--all").then_some(Target::All),
+            ["-G", grain] => Some(Target::Expression(Matcher::Grain, grain.to_string())),
+            _ => Some(Target::Names(names.iter().map(|name| name.to_string()).collect())),
+        };
+        let chosen = async |names, among, profile| choose(context, &target(names).unwrap(), among, profile).await;
+        let change = async |names, goal| {
+            let chosen = chosen(names, Among::Accepted, None).await?;
+            enrol::change(context, &chosen, goal).await
+        };
         let rollout: Rollout = match words[..] {
             ["-p", profile, ref names @ ..] => enrol::enrolment(context, &entries(Some(profile), names), None).await?,
             ["master-install", ref names @ ..] => {
                 enrol::enrolment(context, &entries(Some("saltify"), names), Some(Role::Master)).await?
             }
-            ["rekey", ref names @ ..] => enrol::change(context, &ids(names), Goal::Rekey).await?,
-            ["upgrade", ref names @ ..] => enrol::change(context, &ids(names), Goal::Upgrade).await?,
-            ["retrust", ref names @ ..] => enrol::change(context, &ids(names), Goal::Trust).await?,
+            ["rekey", ref names @ ..] => change(names, Goal::Rekey).await?,
+            ["upgrade", ref names @ ..] => change(names, Goal::Upgrade).await?,
+            ["retrust", ref names @ ..] => change(names, Goal::Trust).await?,
             ["-d", "-p", profile, ref names @ ..] => remove::removal(context, &entries(Some(profile), names)).await?,
-            ["-d", ref names @ ..] => remove::removal(context, &entries(None, names)).await?,
+            ["-d", ref names @ ..] => {
+                remove::removal(context, &chosen(names, Among::Accepted, None).await?.entries).await?
+            }
+            ["adopt", ref rest @ ..] => {
+                let (profile, names) =
+                    if let ["-p", profile, names @ ..] = rest { (Some(*profile), names) } else { (None, rest) };
+                let chosen = chosen(names, Among::Accepted, profile).await?;
+                return commands::adopt(context, &chosen, profile.is_some(), PATIENCE, |it| ran.reports.push(it)).await;
+            }
+            ["doctor", ref names @ ..] => {
+                let verdicts = std::cell::RefCell::new(&mut ran.rows);
+                let finished = |verdict| verdicts.borrow_mut().push(json!(verdict));
+                if names.is_empty() {
+                    finished(commands::checkup(context).await);
+                    return Ok(());
+                }
+                return commands::doctor(context, &chosen(names, Among::Known, None).await?, PATIENCE, finished).await;
+            }
             ["recover", ref names @ ..] => recover::recovery(context, &ids(names)).await?,
             ["sync"] => {
                 let (profile, setbacks) = ("web".into(), Default::default());
@@ -267,9 +304,10 @@ impl Admin {
                 return follower.pass(context, |report| ran.reports.push(report)).await;
             }
             ["status", ref names @ ..] => {
-                let all = commands::status(context, ids(names), Duration::from_secs(15)).await?;
+                let all = commands::status(context, target(names).as_ref(), PATIENCE).await?;
+                ran.rows.extend(all.iter().map(|status| json!(status)));
                 ran.said.extend(all.iter().map(|status| format!("{}: {}", status.id, status.drift.join("; "))));
-                let is_well = all.iter().all(|status| status.answering && status.drift.is_empty());
+                let is_well = all.iter().all(|status| status.is_well);
                 return if is_well { Ok(()) } else { Err(Error::new(Code::NoAnswer, "silence or drift")) };
             }
             ["join", id, address] => return self.join(context, id, address, None, is_dead).await,

@@ -11,11 +11,13 @@ use super::admin::{Admin, MASTER, Said, block_on};
 use crate::commands::{Opening, set_up_pillar};
 use crate::config::{Entry, Plan};
 use crate::error::Code;
-use crate::lifecycle::Context;
 use crate::lifecycle::policy::masters;
+use crate::lifecycle::{Context, Linger};
 use crate::machine::{Facts, Files, Machine, MinionConfig, NewKey, Settlement};
-use crate::model::{Keys, PublicPem};
+use crate::master::Matcher;
+use crate::model::{Install, Keys, PublicPem};
 use crate::ssh::Target;
+use crate::state::ConfigMark;
 
 const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -87,6 +89,44 @@ async fn install(cx: &Context, plan: &Plan, machine: &Machine, name: &str) -> Pu
     key
 }
 
+/// With the one minion that `install` has made, beside an id that has only a rejected key.
+async fn estate(cx: &Context, plan: &Plan, machine: &Machine, facts: &Facts) {
+    let (master, ids) = (cx.master().await.unwrap(), ["stored".to_owned(), plan.id.to_string()]);
+    assert_eq!(Vec::from_iter(master.all_ids().await.unwrap()), ids);
+    let states = master.holdings_of(&ids).await.unwrap().into_iter().map(|held| held.merged().state());
+    assert_eq!(Vec::from_iter(states), ["rejected", "accepted"]);
+    assert_eq!(master.cached_at(&ids[..1]).await.unwrap(), [None]);
+    for (kind, expression, found) in
+        [(Matcher::Glob, "*", &ids[1..]), (Matcher::Grain, "role:web", &ids[1..]), (Matcher::Grain, "role:db", &[])]
+    {
+        let matched = master.matching(kind, expression).await.unwrap();
+        assert_eq!((&Vec::from_iter(matched.ids)[..], matched.by_claim), (found, kind == Matcher::Grain));
+    }
+    let checkup = master.first().checkup().await.unwrap();
+    assert!(checkup.closed_ports.is_empty() && checkup.unreadable_keys.is_empty() && checkup.time > 0);
+
+    let grains = [(ids[1].clone(), json!({"role": "db", "rack": 1}).as_object().unwrap().clone())].into();
+    let presence = cx.census(&ids[1..], &grains, PATIENCE, Linger::Briefly).await.unwrap().remove(&ids[1]).unwrap();
+    assert_eq!(presence.wrong_grains, [r#"its grain role is "web", not "db""#, "it lacks the grain rack"]);
+    let (sighting, mark) = (presence.sighting, ConfigMark::of(facts.identity.drop_in.as_ref().unwrap()));
+    assert_eq!((sighting.obstacle(), sighting.trust, presence.twin), (None, Some(master.facts.trust()), None));
+    assert_eq!(sighting.version().as_ref(), Some(&master.facts.version));
+    assert!(!sighting.claims().host_keys.is_empty());
+
+    let found = machine.examine(4505).await.unwrap();
+    for setup in [sighting.setup.unwrap(), found.setup] {
+        assert_eq!((setup.drop_in.as_ref(), &setup.masters), (Some(&mark.sha256), &mark.masters));
+        assert_eq!(setup.master_places, ["/etc/salt/minion.d/provision.conf:3"]);
+        assert_eq!((setup.install, setup.service.as_deref()), (Some(Install::Onedir), Some("salt-minion")));
+        assert!(setup.is_enabled && setup.has_init && !setup.is_masked);
+    }
+    assert!(found.is_running && found.has_salt && found.damage.is_none() && !found.is_crashing);
+    let config = found.config.unwrap();
+    assert_eq!((config.id.as_str(), config.verifies), (plan.id.as_str(), true));
+    assert_eq!((&config.public_key, &config.signing_key), (&facts.identity.public_key, &master.facts.signing_key));
+    assert!(config.unresolved.is_empty() && config.publish_blocked.is_empty() && config.return_blocked.is_empty());
+}
+
 async fn transaction(cx: &Context) {
     let resolved = cx.settings.resolve(&Entry::new("web-1".parse().unwrap(), Some("saltify")), &cx.overrides);
     let plan = &cx.plan(resolved.unwrap()).await.unwrap();
@@ -115,6 +155,8 @@ async fn transaction(cx: &Context) {
         (&enrolled.identity.public_key, &enrolled.identity.drop_in),
         (&Some(key.clone()), &Some(config.drop_in))
     );
+
+    estate(cx, plan, &second, &enrolled).await;
 
     let manifest = cx.agents.manifest(&cx.agents.list(&cx.events).unwrap().pop().unwrap(), &cx.events).await.unwrap();
     assert!(second.find_damage(&manifest).await.unwrap().is_none());

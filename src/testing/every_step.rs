@@ -7,7 +7,7 @@ use regex::Regex;
 use super::admin::BREAKS;
 use super::invariants::Watched;
 
-const LATER: [&str; 15] = [
+const LATER: [&str; 16] = [
     "recover",
     "-p web web-1",
     "-p saltify web-1 host=metal",
@@ -15,6 +15,7 @@ const LATER: [&str; 15] = [
     "-p saltify web-1 host=metal agent_only=true",
     "-p saltify another host=metal deploy=false",
     "-p web web-1 provider=two",
+    "adopt web-1",
     "rekey web-1",
     "upgrade web-1 agent.version=3006.29",
     "-d web-1",
@@ -114,4 +115,10 @@ fn joining() {
 fn installing_no_minion() {
     check(&[], "-p saltify web-1 host=metal agent_only=true");
     check(&[], "master-install web-1 host=metal");
+}
+
+#[test]
+fn changing_what_was_adopted() {
+    check(&[ENROLLED[0], "lose-records", "adopt web-1"], "rekey web-1 host=metal");
+    check(&[ENROLLED[0], "lose-records", "adopt web-1"], "-d web-1");
 }

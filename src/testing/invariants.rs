@@ -107,6 +107,7 @@ impl Watched {
             ["provider", name] => self.admin.set_profile(name, "web-[0-9]+"),
             ["signing", state] => world.masters.get_mut(MASTER).unwrap().signs = state == "on",
             ["logins", state] => world.hosts.values_mut().for_each(|host| host.takes_logins = state == "on"),
+            ["lose-records"] => self.admin.lose_records(),
             ["wait"] => self.admin.wait_out_joins(),
             _ => return false,
         }

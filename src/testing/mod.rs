@@ -2,9 +2,12 @@
 
 pub mod admin;
 mod contract;
+mod doctor;
+mod estate;
 mod every_step;
 mod fakes;
 mod faults;
+mod history;
 mod invariants;
 mod model;
 mod plans;

@@ -8,7 +8,7 @@ use super::admin::BREAKS;
 use super::invariants::Watched;
 
 /// `ID` is one of two. One that stands twice comes twice as often.
-const LINES: [&str; 26] = [
+const LINES: [&str; 27] = [
     "-p web ID",
     "-p web ID",
     "-p web ID",
@@ -17,6 +17,7 @@ const LINES: [&str; 26] = [
     "-p web ID --keep-on-failure",
     "-p web ID --dry-run",
     "-p saltify ID host=metal",
+    "adopt ID",
     "rekey ID",
     "upgrade ID agent.version=3006.29",
     "-d ID",

@@ -2,11 +2,12 @@
 
 import argparse
 import collections
+import os
 import shutil
 import statistics
 
 import lab
-from contenders import floor, provision, salt_cloud
+from contenders import floor, over_the_bus, provision, salt_cloud
 
 READY = ("--layer", "agent")
 
@@ -50,6 +51,22 @@ def thousand():
             yield f"provision, {count} hosts", provision(names)
 
 
+def estate(count):
+    """Ten of the minions are real."""
+    ping = ("salt", "--timeout=600", "--out=txt", "*", "test.ping")
+    patiently = ("--all", "--json", "--quiet", "--timeout=2m")
+    with lab.hosts(10, (*READY, "--init", "none")) as names:
+        provision(names)
+        with lab.crowd(count - len(names), names[0]):
+            # The stand-ins learn their answers.
+            lab.run("salt", "--timeout=600", "crowd0", "test.ping")
+            lab.run("provision", "status", "crowd0", "--timeout=2m")
+            shutil.rmtree(os.environ["PROVISION_STATE"])
+            yield "salt '*' test.ping", over_the_bus(count, *ping)
+            yield "adopt --all", over_the_bus(count, "provision", "adopt", *patiently)
+            yield "status --all", over_the_bus(count, "provision", "status", *patiently)
+
+
 CASES = {
     "bare": against_both,
     "cold": cold,
@@ -59,6 +76,8 @@ CASES = {
     "ten": lambda: against_both(count=10),
     "fleet": fleet,
     "thousand": thousand,
+    "estate": lambda: estate(1000),
+    "large-estate": lambda: estate(10000),
 }
 
 

@@ -55,6 +55,22 @@ def provision(names, *flags, outcome="enrolled"):
     return {"s": seconds, **spent}
 
 
+def over_the_bus(count, *command):
+    """A command that prints a line for each of `count` minions, and exits 0 only if all have answered."""
+    jobs, usage = lab.jobs(), {}
+    os.sync()
+    began = time.monotonic()
+    process = subprocess.Popen(["prlimit", "--nofile=1024", *command], stdout=subprocess.PIPE, text=True)
+    sampler = threading.Thread(target=_sample, args=(process, usage))
+    sampler.start()
+    lines = list(process.stdout)
+    status, seconds = process.wait(), time.monotonic() - began
+    sampler.join()
+    if status != 0 or len(lines) != count:
+        sys.exit(f"{command} ended with {status}, and {len(lines)} lines:\n{''.join(lines[-5:])}")
+    return {"s": seconds, "CPU s": usage["cpu"], "MiB": usage["mib"], "jobs": lab.jobs() - jobs}
+
+
 def _sample(process, usage):
     """Its own CPU time and memory, with the bridge's."""
     cpu, usage["mib"], usage["descriptors"] = {}, 0, 0

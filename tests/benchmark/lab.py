@@ -83,6 +83,21 @@ def stand_ins():
             minions.kill()
 
 
+@contextlib.contextmanager
+def crowd(count, model):
+    """Accepted minions with no machine, which answer as the host `model` does. See crowd.py."""
+    with subprocess.Popen(
+        [sys.executable, "-B", HERE / "crowd.py", str(count), model], stdout=subprocess.PIPE
+    ) as minions:
+        minions.stdout.readline()
+        try:
+            yield
+        finally:
+            minions.kill()
+    for key in PKI.glob("minions/crowd*"):
+        key.unlink()
+
+
 def ticks():
     """The machine's CPU time by kind. The last is what a hypervisor stole, which stretches every figure."""
     return [int(count) for count in Path("/proc/stat").read_text().split()[1:9]]

@@ -7,7 +7,9 @@ use std::time::Duration;
 use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand};
 
 use super::apply::ApplyArgs;
+use super::estate::{AdoptArgs, DoctorArgs, HistoryArgs, RosterArgs, StatusArgs};
 use super::inspection::{AuditArgs, PillarArgs};
+use super::targets::{Patterns, Targets};
 use super::tokens::{ServeArgs, TokenCommand};
 use super::values::{count, count_or_zero, small_count, some_time};
 use crate::config::parse_duration;
@@ -27,11 +29,13 @@ Exit status: 0 done, 1 failed, 2 usage or settings, 3 refused to protect trust,
 #[derive(Debug, Parser)]
 #[command(name = "provision", version, after_help = EXAMPLES, args_conflicts_with_subcommands = true, arg_required_else_help = true)]
 #[command(
-    override_usage = "provision -p PROFILE [OPTIONS] NAME...\n       provision -m MAP [OPTIONS] [NAME...]\n       provision -d [OPTIONS] NAME...\n       provision COMMAND"
+    override_usage = "provision -p PROFILE [OPTIONS] NAME...\n       provision -m MAP [OPTIONS] [NAME...]\n       provision -d [OPTIONS] TARGET...\n       provision COMMAND"
 )]
 #[command(max_term_width = 100)]
 #[command(group(ArgGroup::new("catalogue").conflicts_with_all(["names", "destroy", "query"])))]
 #[command(group(ArgGroup::new("for_minions").arg("apply").conflicts_with_all(["destroy", "query", "agent_only", "no_deploy"])))]
+#[command(group(ArgGroup::new("for_existing").args(["destroy", "query"]).multiple(true)))]
+#[command(mut_group("pattern", |group| group.requires("for_existing")))]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -105,6 +109,9 @@ pub struct Cli {
     #[command(flatten)]
     pub run: RunArgs,
 
+    #[command(flatten, next_help_heading = "Targets, for -d and -Q")]
+    pub patterns: Patterns,
+
     #[command(flatten)]
     pub machine: MachineArgs,
 
@@ -115,7 +122,7 @@ pub struct Cli {
 /// Which machines are meant.
 #[derive(Debug, Args)]
 pub struct Selection {
-    /// Minion ids, or USER@HOST. For saltify, also where to connect unless --host says. With a file, those to take from it
+    /// Minion ids, or USER@HOST. For saltify, also where to connect unless --host says. With a file, those to take from it. With -d, also globs
     #[arg(value_name = "NAME")]
     pub names: Vec<String>,
 
@@ -139,18 +146,23 @@ pub struct Selection {
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Show each minion's key, whether it answers, and any drift
-    Status {
-        /// Minion ids [default: every recorded minion]
-        #[arg(value_name = "NAME")]
-        names: Vec<String>,
-        /// How long a minion gets to answer [default: 15s]
-        #[arg(long, value_name = "DURATION", value_parser = duration)]
-        timeout: Option<String>,
-    },
+    Status(StatusArgs),
+    /// Put accepted minions on record, through Salt alone
+    Adopt(AdoptArgs),
+    /// Say why a minion is silent; with no target, check the master and the settings
+    Doctor(DoctorArgs),
+    /// Show who changed what, and when
+    History(HistoryArgs),
     /// Give minions a new key, and revoke the old one
-    Rekey(Named),
+    Rekey(Aimed),
     /// Swap the agent, and go back if the new one does not answer
-    Upgrade(InstallArgs),
+    Upgrade {
+        /// Send the agent again, even if the machine has it
+        #[arg(long)]
+        reinstall: bool,
+        #[command(flatten)]
+        aimed: Aimed,
+    },
     /// Install a master, or change how minions verify it
     #[command(subcommand)]
     Master(MasterCommand),
@@ -168,14 +180,7 @@ pub enum Command {
     /// Find what lets a machine take another's id or pillar
     Audit(AuditArgs),
     /// Print a salt-ssh roster of the recorded machines
-    Roster {
-        /// Which ids [default: all]
-        #[arg(value_name = "GLOB")]
-        globs: Vec<glob::Pattern>,
-        /// Write it to this file, with mode 0600
-        #[arg(short = 'o', long, value_name = "FILE")]
-        write: Option<PathBuf>,
-    },
+    Roster(RosterArgs),
     /// Manage the cache of Salt agents
     #[command(subcommand)]
     Agent(AgentCommand),
@@ -201,6 +206,17 @@ pub struct Named {
     pub names: Vec<String>,
     #[command(flatten)]
     pub run: RunArgs,
+    #[command(flatten)]
+    pub machine: MachineArgs,
+}
+
+/// For a change to existing minions.
+#[derive(Debug, Args)]
+pub struct Aimed {
+    #[command(flatten)]
+    pub run: RunArgs,
+    #[command(flatten)]
+    pub targets: Targets,
     #[command(flatten)]
     pub machine: MachineArgs,
 }
@@ -337,7 +353,7 @@ pub struct RunArgs {
     #[arg(long)]
     pub keep_on_failure: bool,
 
-    /// Do not ask before removing a machine or restarting a master
+    /// Do not ask before a removal, a change by pattern, or a restart of a master
     #[arg(short, long, alias = "assume-yes")]
     pub yes: bool,
 

@@ -1,14 +1,18 @@
 //! The command line.
 
 mod apply;
+mod estate;
 mod inspection;
 mod main;
+mod targets;
 mod tokens;
 mod values;
 
+pub use self::estate::{AdoptArgs, DoctorArgs, HistoryArgs, RosterArgs};
 pub use self::inspection::{AuditArgs, PillarArgs};
 pub use self::main::{
-    AgentCommand, ChangeArgs, Cli, Command, CommonArgs, ConfigCommand, InstallArgs, MachineArgs, MasterCommand, Named,
-    RunArgs, Selection, SyncArgs,
+    AgentCommand, Aimed, ChangeArgs, Cli, Command, CommonArgs, ConfigCommand, InstallArgs, MachineArgs, MasterCommand,
+    Named, RunArgs, Selection, SyncArgs,
 };
+pub use self::targets::{Patterns, Targets};
 pub use self::tokens::{CreateArgs, ServeArgs, TokenCommand, url_of};

@@ -60,7 +60,7 @@ const NO_AUTOSIGN: &str = "remove it, and enrol with provision: by a hook, `sync
 const BY_ID: &str = "match on ids, which a minion can't forge, such as 'prod-*'";
 
 #[rustfmt::skip]
-const KINDS: [(&str, Severity, &str, &str); 21] = [
+const KINDS: [(&str, Severity, &str, &str); 22] = [
     ("auto_accept", High, "auto_accept is on, so anyone who reaches the master can take any free id, and read its pillar", NO_AUTOSIGN),
     ("open_mode", High, "open_mode is on, so anyone who reaches the master can take any id, even one that is in use", NO_AUTOSIGN),
     ("autosign_file", High, "ids such as `{}` are accepted from anyone who asks", NO_AUTOSIGN),
@@ -80,6 +80,7 @@ const KINDS: [(&str, Severity, &str, &str); 21] = [
     ("pending_key", Low, "a machine waits for the id {}, and one `salt-key -A` would let it in", "enrol that machine with provision, or delete this file"),
     ("denied_key", Medium, "a second machine has asked for the id {}: it is a rebuilt one, or an impostor", "find out which; `provision -p PROFILE {} --replace` moves the id, and deleting this file clears the finding"),
     ("shared_key", High, "{} have one key, so each can read the others' pillar", "give each its own, with `provision rekey` or `--replace`"),
+    ("clone", High, "two machines answer for {}, and each can read its pillar and run its jobs", "`provision doctor {}` says where they are, and what to do"),
     ("machine_gone", Medium, "the provider no longer has the machine of {}, and any copy of its disk can still sign in", "run `provision -d {}`"),
     ("minion_silent", Low, "{} does not answer; if its machine has gone, any copy of its disk can still sign in", "start it; if it is no longer wanted, `provision -d {} --keep-machine` revokes it"),
 ];

@@ -59,7 +59,7 @@ impl Context {
             })
         });
         while let Some((template, reply)) = asked.recv().await {
-            drop(reply.send(self.render(template).await));
+            drop(reply.send(Box::pin(self.render(template)).await));
         }
         reading.await.map_err(|_| Error::panicked())?
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -23,7 +23,7 @@ use crate::lifecycle::policy::Options;
 use crate::master::{Link, Location, Locations, Master};
 use crate::provider::{Provider, Providers};
 use crate::ssh::{Credentials, Target};
-use crate::state::{Record, Store};
+use crate::state::{Deed, Login, Record, Store};
 
 pub struct Context {
     pub settings: Arc<Settings>,
@@ -53,7 +53,12 @@ impl Context {
         self.master.get_or_try_init(async || self.open_master().await.map(Ok)).await.ok()?.as_ref().ok()
     }
 
-    async fn open_master(&self) -> Result<Master> {
+    /// Boxed, or each future that may need the master would hold this one, and a debug build's stack would run out.
+    fn open_master(&self) -> BoxFuture<'_, Result<Master>> {
+        self.open_masters().boxed()
+    }
+
+    async fn open_masters(&self) -> Result<Master> {
         let open = async |named: &Location| {
             let opened = async { self.master_at(&self.way_to(named).await?).await };
             match (opened.await, self.masters.0.len()) {
@@ -103,7 +108,7 @@ impl Context {
             let listed = record.listing.as_ref().and_then(|listing| self.listed_without_salt(listing));
             let plan = self.resolve_listed(&record, listed, &Overrides::default())?.into_plan(&Default::default())?;
             let gone = || Error::new(Code::NoMaster, format!("the master's machine, {}, no longer exists", record.id));
-            let target = self.recorded_target(&plan, &record).await?;
+            let target = Box::pin(self.recorded_target(&plan, &record)).await?;
             location.remote = Some(target.ok_or_else(|| gone().hint("make it again with `provision master install`"))?);
         }
         Ok(location)
@@ -163,6 +168,19 @@ impl Context {
             false => Some(Default::default()),
         };
         Ok(access.map(|access| target::same_machine(plan, login, access)))
+    }
+
+    /// A minion chooses its own id. If that is all we have for an address, only this very command can vouch for a stranger there.
+    pub fn distrust_guessed_address(&self, plan: &Plan, recorded: Option<&Login>, target: &mut Target) {
+        let is_guessed = recorded.is_none() && plan.host.is_none() && target.destination.host == plan.id.as_str();
+        target.settings.accept_new_host_key &= !is_guessed || self.overrides.sets("ssh.accept_new_host_key");
+    }
+
+    /// For a change that is made outside a `Tx`.
+    pub fn add_to_history(&self, deed: Deed) {
+        if !self.options.dry_run {
+            self.store.history().add(&[deed], &self.events);
+        }
     }
 
     /// Fetches all that an enrolment will need, so that none is missed half way.

@@ -11,6 +11,7 @@ use crate::lifecycle::context::Context;
 use crate::lifecycle::report::Report;
 use crate::master::Ended;
 use crate::model::{Outcome, Stage, States};
+use crate::state::Deed;
 
 /// Adds to the report of an enrolment that has succeeded. Whatever happens, its outcome stands.
 pub async fn apply(cx: &Context, plan: &Plan, mut report: Report) -> Report {
@@ -25,6 +26,13 @@ pub async fn apply(cx: &Context, plan: &Plan, mut report: Report) -> Report {
     let limited = Plan { timeout: Some(Duration::from_secs(limit.as_secs())), ..plan.clone() };
     let applied = cx.interruptible(&limited, run(cx, plan, wanted, &mut report.states)).await;
     report.error = applied.err().map(|error| about_states(plan, error).during(Stage::Apply));
+    if report.error.is_some() || report.states.as_ref().is_some_and(|states| states.changed > 0) {
+        let outcome = if report.error.is_some() { Outcome::Failed } else { Outcome::Updated };
+        let changes = [format!("apply {wanted}")].into_iter().chain(report.states.as_ref().map(States::totals));
+        cx.add_to_history(
+            Deed::new("apply", outcome, changes).about(&plan.id).at(&cx.masters).with_error(report.error.as_ref()),
+        );
+    }
     report.lasted(spent + began.elapsed())
 }
 

@@ -24,7 +24,7 @@ use crate::machine::{self, Diagnosis, Facts, Files, MinionConfig, NewKey, join};
 use crate::master::{Holdings, Pace, PillarChange};
 use crate::model::{AgentFolder, MinionId, Outcome, PublicPem, Sha256Digest, seconds_since_1970};
 use crate::ssh::Reply;
-use crate::state::{Journal, Record, Step};
+use crate::state::{ConfigMark, Journal, Record, Step};
 
 /// For the machine to stop an old minion and write its files, before `answer_timeout` counts.
 const TIME_TO_CONFIGURE: u64 = 30;
@@ -99,7 +99,7 @@ pub async fn advance(
         ),
         None => facts.identity.public_key.clone(),
     };
-    let mut tx = Tx::new(cx, plan);
+    let mut tx = Tx::new(cx, plan, "join");
     tx.record_mut().token = Some(admission.id().to_owned());
     tx.record_mut().join_run = said.get("run").map(|name| Sha256Digest::of(name).to_string());
     tx.report.host = from.map(|address| address.to_string());
@@ -145,7 +145,7 @@ pub async fn advance(
 
 /// Gives a join until `deadline`, if it has less.
 pub async fn extend(cx: &Context, plan: &Plan, deadline: u64) -> Result<()> {
-    let mut tx = Tx::new(cx, plan);
+    let mut tx = Tx::new(cx, plan, "join");
     tx.try_open(Intent::Resume).await?;
     let Some(left) = tx.known.journal.take().filter(|left| left.deadline.is_some()) else { return Ok(()) };
     tx.run().journal = Journal { deadline: left.deadline.max(Some(deadline)), ..left };
@@ -154,7 +154,7 @@ pub async fn extend(cx: &Context, plan: &Plan, deadline: u64) -> Result<()> {
 
 /// Revokes a join that `is_due`. `false` if it has ended meanwhile.
 pub async fn reap(cx: &Context, plan: &Plan, is_due: impl Fn(&Journal) -> bool) -> Result<bool> {
-    let mut tx = Tx::new(cx, plan);
+    let mut tx = Tx::new(cx, plan, "join");
     tx.try_open(Intent::Resume).await?;
     let Some(left) = tx.known.journal.take().filter(is_due) else { return Ok(false) };
     tx.run().journal = left;
@@ -162,7 +162,9 @@ pub async fn reap(cx: &Context, plan: &Plan, is_due: impl Fn(&Journal) -> bool) 
 }
 
 async fn withdraw(tx: &mut Tx<'_>) -> Result<String> {
-    settle::replay(tx.run()).await?.into_result().map(|()| ":".into())
+    settle::replay(tx.run()).await?.into_result()?;
+    tx.add_to_history(tx.deed(Outcome::Failed, &["undo the join, which was not proved".into()]));
+    Ok(":".into())
 }
 
 impl Join<'_> {
@@ -188,7 +190,9 @@ impl Join<'_> {
     async fn leave(&mut self) -> Result<String> {
         let tx = &mut self.tx;
         settle::revoke_keys(tx.run(), self.key.as_slice()).await?.into_iter().next().map_or(Ok(()), Err)?;
-        tx.cx.store.remove_record(&tx.plan.id).map(|()| ":".into())
+        tx.cx.store.remove_record(&tx.plan.id)?;
+        tx.add_to_history(tx.deed("removed", &["revoke its key, since the machine has undone its join".into()]));
+        Ok(":".into())
     }
 
     /// Every refusal that needs no key.
@@ -240,6 +244,8 @@ impl Join<'_> {
             }
             self.check_pillar_is_shared().await?;
             preseed::record_minion(&mut self.tx, &key, cx.master().await?.facts.trust());
+            self.tx.record_mut().config = Some(ConfigMark::of(&config.drop_in));
+            self.tx.report.changes = self.changes();
             self.tx.run().journal.deadline =
                 Some(seconds_since_1970() + TIME_TO_CONFIGURE + plan.answer_timeout.as_secs());
             // The machine has the private key, so it can sign in as soon as the public one is accepted.
@@ -262,6 +268,11 @@ impl Join<'_> {
             &Files { id: &plan.id, take_over: false, new_agent, keep_edits: false, key, config: Some(&config) },
             &self.facts,
         ))
+    }
+
+    fn changes(&self) -> Vec<String> {
+        let from = self.tx.report.host.as_ref().map_or(String::new(), |address| format!(" from {address}"));
+        vec![format!("accept a new key{from}, by the token {}", self.admission.id())]
     }
 
     async fn check_pillar_is_shared(&self) -> Result<()> {
@@ -307,6 +318,7 @@ impl Join<'_> {
             prove::prove_pillar(&self.tx, None, waited).await?;
             let outcome = self.tx.has_proved(Outcome::Enrolled);
             self.tx.end(Ok(outcome)).await?;
+            self.tx.add_to_history(self.tx.deed(outcome, &self.changes()));
             return Ok((withdrawal + &join::finish(&format!("{}: enrolled", plan.id)), Some("enrolled")));
         }
         let diagnosis = Diagnosis::from(self.said);

@@ -11,7 +11,7 @@ use crate::state::Record;
 
 /// Has the record take up `member`. If another run has the id, that is left to the next pass.
 pub async fn track(cx: &Context, plan: &Plan, member: &Instance, revoke_only: bool) -> Result<()> {
-    let mut tx = Tx::new(cx, plan);
+    let mut tx = Tx::new(cx, plan, "sync");
     tx.try_open(Intent::Resume).await?;
     let Some(record) = tx.known.record.take().filter(|it| is_to_track(plan, it, member, revoke_only)) else {
         return Ok(());
@@ -24,7 +24,7 @@ pub async fn track(cx: &Context, plan: &Plan, member: &Instance, revoke_only: bo
 
 /// Forgets the revocation of a machine that has gone, unless it has been replaced by another meanwhile.
 pub async fn forget_revoked(cx: &Context, plan: &Plan, gone: &Record) -> Result<()> {
-    let mut tx = Tx::new(cx, plan);
+    let mut tx = Tx::new(cx, plan, "sync");
     tx.try_open(Intent::Resume).await?;
     if tx.known.revoked.as_ref() == Some(gone) { cx.store.remove_revoked(&gone.id) } else { Ok(()) }
 }

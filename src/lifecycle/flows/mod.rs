@@ -1,8 +1,10 @@
 //! Each thing that can happen to an id, as a row of phases.
 
+pub mod adopt;
 mod agent;
 mod apply;
 mod enrol;
+mod examine;
 pub mod join;
 mod master;
 pub mod member;
@@ -11,6 +13,7 @@ mod remove;
 mod visit;
 
 pub use self::apply::apply;
+pub use self::examine::examine;
 pub use self::remove::preview as preview_removal;
 pub use self::visit::Errand;
 use super::context::Context;
@@ -31,6 +34,22 @@ pub enum Task {
     Recover,
 }
 
+impl Task {
+    /// Its name in the history.
+    fn command(&self, plan: &Plan) -> &'static str {
+        match self {
+            Self::Enrol(Goal::Enrol) if plan.role == Role::Master => "master install",
+            Self::Enrol(Goal::Enrol) | Self::Remove(_) | Self::Recover if plan.member.is_some() => "sync",
+            Self::Enrol(Goal::Enrol) => "enrol",
+            Self::Enrol(Goal::Rekey) => "rekey",
+            Self::Enrol(Goal::Upgrade) => "upgrade",
+            Self::Enrol(Goal::Trust) | Self::Visit(_) => "master sign",
+            Self::Remove(_) => "remove",
+            Self::Recover => "recover",
+        }
+    }
+}
+
 /// Ends with the task done and proved, or with a report of why not and of what is left.
 pub async fn run(cx: &Context, plan: &Plan, task: &Task) -> Report {
     let is_enrolment = matches!(task, Task::Enrol(Goal::Enrol));
@@ -41,7 +60,7 @@ pub async fn run(cx: &Context, plan: &Plan, task: &Task) -> Report {
         Task::Remove(listed) => Intent::Remove(listed),
         Task::Recover => Intent::Resume,
     };
-    let mut tx = Tx::new(cx, plan);
+    let mut tx = Tx::new(cx, plan, task.command(plan));
     let flow = async {
         tx.open(why).await?;
         match (task, role) {

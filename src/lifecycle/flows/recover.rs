@@ -16,6 +16,7 @@ pub async fn recover(tx: &mut Tx<'_>) -> Flow<Outcome> {
         return Ok(Outcome::Unchanged);
     }
     tx.propose(unsettled::recovery(&left))?;
+    tx.has_begun();
     tx.report.host = left.record.login.as_ref().map(|login| login.host.clone());
     let mut earlier = Underway::new(tx.cx, tx.plan, &tx.events, left);
     let settled = settle::replay(&mut earlier).await;

@@ -32,7 +32,12 @@ pub async fn acquire(tx: &mut Tx<'_>, goal: Goal) -> Flow<Found> {
         cx.credentials.passwords(&plan.ssh).await?;
     }
     let gone = match locate(tx).await? {
-        Some(found) => return Ok(found),
+        Some(mut found) => {
+            if let Some(record) = tx.known.record.as_ref().filter(|it| goal != Goal::Enrol || it.adopted.is_some()) {
+                cx.distrust_guessed_address(plan, record.login.as_ref(), &mut found.target);
+            }
+            return Ok(found);
+        }
         None if plan.member.is_some() => {
             Error::new(Code::Unreachable, "the machine has gone since it was listed").hint("the next pass settles it")
         }

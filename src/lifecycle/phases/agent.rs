@@ -8,6 +8,8 @@ use super::actions;
 use crate::agent::{Agent, Payload, release_url};
 use crate::config::{AgentChoice, Transfer};
 use crate::error::Result;
+use crate::event::Events;
+use crate::lifecycle::context::Context;
 use crate::lifecycle::policy::Goal;
 use crate::lifecycle::policy::agent::{self as policy, NewAgent, Shelf};
 use crate::lifecycle::policy::standing::Standing;
@@ -54,13 +56,18 @@ pub async fn or_repair(
     } else if !policy::is_suspect(goal, facts, standing) {
         return Ok((None, None));
     }
-    let mut manifest = Vec::new();
-    if let Some(source) = policy::source_of(facts, tx.cx.agents.list(&tx.events)?) {
-        let unchecked = |error| tx.events.warn(format!("its agent's files are not checked: {error}"));
-        manifest = tx.cx.agents.manifest(&source, &tx.events).await.map_err(unchecked).unwrap_or_default();
-    }
-    let damage = machine.find_damage(&manifest).await?;
+    let damage = find_damage(tx.cx, machine, facts, &tx.events).await?;
     Ok((damage.as_ref().map(|_| same_again(tx, facts)).transpose()?, damage))
+}
+
+/// By the manifest of the agent that it was sent, if that is still in the cache.
+pub async fn find_damage(cx: &Context, machine: &Machine, facts: &Facts, events: &Events) -> Result<Option<Damage>> {
+    let mut manifest = Vec::new();
+    if let Some(source) = policy::source_of(facts, cx.agents.list(events)?) {
+        let unchecked = |error| events.warn(format!("its agent's files are not checked: {error}"));
+        manifest = cx.agents.manifest(&source, events).await.map_err(unchecked).unwrap_or_default();
+    }
+    machine.find_damage(&manifest).await
 }
 
 /// With `--reinstall`, a machine that needs no other agent gets its own again.

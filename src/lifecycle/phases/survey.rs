@@ -95,6 +95,9 @@ pub async fn announce(tx: &mut Tx<'_>, work: &Work) -> Flow<()> {
     }
     work.warnings.iter().for_each(|warning| tx.events.warn(warning));
     (tx.report.trust, tx.report.agent_version) = (Some(master.trust()), work.version.clone());
+    let former = tx.known.record.clone().filter(|_| work.config_mark.is_none());
+    let (adopted, mark) = former.map_or((None, None), |record| (record.adopted, record.config));
+    (tx.record_mut().adopted, tx.record_mut().config) = (adopted, work.config_mark.clone().or(mark));
     if let Some(key) = &work.kept_key {
         preseed::record_minion(tx, key, master.trust());
     }

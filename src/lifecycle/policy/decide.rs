@@ -10,7 +10,7 @@ use crate::keygen::KeyPair;
 use crate::machine::{Damage, Facts, Init, MinionConfig, Service};
 use crate::master::{Holdings, Locations, Master, PillarChange};
 use crate::model::{AgentFolder, Outcome, PublicPem, Version};
-use crate::state::Record;
+use crate::state::{ConfigMark, Record};
 
 /// By the master's name.
 pub type PillarChanges = Vec<(String, PillarChange)>;
@@ -49,6 +49,8 @@ pub struct Work {
     /// No job has shown yet that this machine is the kept key's holder.
     pub key_in_doubt: bool,
     pub config: Option<MinionConfig>,
+    /// Of the config that it will have, unless this run has no say in that.
+    pub config_mark: Option<ConfigMark>,
     pub extensions: Vec<Requirement>,
     pub pillar: PillarChanges,
     pub take_over: bool,
@@ -81,6 +83,7 @@ pub fn decide(plan: &Plan, goal: Goal, options: &Options, seen: Seen<'_>) -> Res
         Goal::Trust => Some(MinionConfig::retrusted(identity, &link)?),
         Goal::Rekey | Goal::Upgrade => None,
     };
+    let config_mark = config.as_ref().map(|config| ConfigMark::of(&config.drop_in));
     let config = config.filter(|config| !enrolled || !config_changes(plan, config, facts, false).is_empty());
     let has_salt_files = !identity.foreign_config.is_empty()
         || (!enrolled && (identity.has_private_key || identity.configured_id.is_some()));
@@ -101,6 +104,7 @@ pub fn decide(plan: &Plan, goal: Goal, options: &Options, seen: Seen<'_>) -> Res
         key_in_doubt: enrolled && answer != Answer::Here,
         take_over: options.takeover && (has_salt_files || replaces_unit) && config.is_some(),
         config,
+        config_mark,
         pillar: seen.pillar,
         keys_before: holdings,
     };

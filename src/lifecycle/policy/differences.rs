@@ -71,6 +71,19 @@ fn between(plan: &Plan, table: &str, old: Map<String, Value>, new: Map<String, V
     lines
 }
 
+/// A line of a plan as it may be kept. Any option may be a secret whose name does not say so.
+pub fn without_values_of_options(line: &str) -> String {
+    let mut words = line.splitn(3, ' ');
+    match (words.next(), words.next().map(|key| key.trim_end_matches(','))) {
+        (Some(verb @ ("set" | "change" | "remove")), Some(key))
+            if key != "minion.master" && (key.starts_with("minion.") || key.starts_with("master_config.")) =>
+        {
+            format!("{verb} {key}")
+        }
+        _ => line.into(),
+    }
+}
+
 fn leaves(path: &str, entries: Map<String, Value>) -> IndexMap<String, Value> {
     let below = |(key, value)| match (format!("{path}.{key}"), value) {
         (path, Value::Object(entries)) if !entries.is_empty() => leaves(&path, entries),

@@ -1,10 +1,13 @@
 //! Every decision about an id, as pure functions: nothing here waits, reads a clock or a file, or prints.
 
 pub mod admission;
+pub mod adoption;
 pub mod agent;
 mod asked;
 pub mod decide;
+pub mod diagnosis;
 mod differences;
+pub mod drift;
 pub mod masters;
 mod removal;
 pub mod standing;
@@ -13,4 +16,5 @@ pub mod unsettled;
 pub mod verdict;
 
 pub use self::asked::{Goal, Options};
+pub use self::differences::without_values_of_options;
 pub use self::removal::Removal;

@@ -84,7 +84,7 @@ impl Removal {
 
     /// Whether a machine that stays must be remembered: `sync` may list it, or it has things that only we know of.
     pub fn is_to_remember(plan: &Plan, record: &Record) -> bool {
-        let may_be_member = record.token.is_some() && plan.id_pattern.is_some();
+        let may_be_member = (record.token.is_some() || record.adopted.is_some()) && plan.id_pattern.is_some();
         record.driver != "saltify" && (record.instance.is_some() || may_be_member)
     }
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 import threading
 import traceback
@@ -9,6 +11,24 @@ from typing import Any
 
 from bridge_config import Options
 from bridge_wire import BridgeError, send
+
+LARGEST_ANSWER = 128 << 10
+# Enough to see that an id has a clone.
+MOST_ANSWERS_OF_ONE_ID = 4
+
+
+def bounded(answer: Any) -> Any:
+    """`None` for an answer to a roll call that is too large or too deep, or that JSON can't hold."""
+    try:
+        text = json.dumps(answer, default=str, skipkeys=True, allow_nan=False)
+    except (RecursionError, ValueError):
+        return None
+    return answer if len(text) <= LARGEST_ANSWER and _is_shallow(answer, 32) else None
+
+
+def _is_shallow(value: Any, levels: int) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else ()
+    return all(levels > 0 and _is_shallow(each, levels - 1) for each in inner)
 
 
 def outline(returned: Any) -> Any:
@@ -33,6 +53,8 @@ class Bus:
         self.options = options
         # The function of each.
         self.our_jobs: dict[str, str] = {}
+        # For each job of a roll call, how many more answers each minion may give.
+        self.roll_calls: dict[str, dict[str, int]] = {}
         self.subscribed = threading.Event()
         self.has_begun = False
         self.client: Any = None
@@ -74,13 +96,22 @@ class Bus:
         self.subscribed.set()
         while True:
             event = events.get_event(wait=60, full=True, auto_reconnect=True)
-            parts = event["tag"].split("/") if event else []
-            if len(parts) == 4 and parts[:2] == ["salt", "minion"] and parts[3] == "start":
-                send("started", {"minion": parts[2]})
-            elif len(parts) == 5 and parts[:2] == ["salt", "job"] and parts[2] in self.our_jobs:
-                value = event["data"].get("return")
-                value = outline(value) if self.our_jobs[parts[2]] == "state.apply" else value
-                send("returned", {"minion": parts[4], "job": parts[2], "value": value})
+            # A minion can fire an event of any shape.
+            with contextlib.suppress(AttributeError, RecursionError):
+                self._pass_on(event["tag"].split("/") if event else [], event and event["data"])
+
+    def _pass_on(self, tag: list[str], data: Any) -> None:
+        if len(tag) == 4 and tag[:2] == ["salt", "minion"] and tag[3] == "start":
+            send("started", {"minion": tag[2]})
+        if len(tag) != 5 or tag[:2] != ["salt", "job"] or tag[3] != "ret":
+            return
+        job, minion = tag[2], tag[4]
+        if job in self.our_jobs:
+            value = outline(data.get("return")) if self.our_jobs[job] == "state.apply" else data.get("return")
+            send("returned", {"minion": minion, "job": job, "value": value})
+        elif self.roll_calls.get(job, {}).get(minion) and data.get("id") == minion:
+            self.roll_calls[job][minion] -= 1
+            send("answered", {"minion": minion, "job": job, "value": bounded(data.get("return"))})
 
     def fire(self, tag: str, data: dict[str, Any]) -> None:
         self.listen()
@@ -88,17 +119,30 @@ class Bus:
             raise BridgeError("stopped")
 
     def publish(self, minion: str, function: str, arguments: list[Any]) -> str:
-        import salt.exceptions
+        # A minion's queue of state runs drops the suffix of a unique id, and would answer under another.
+        job = self._new_job(is_unique=function != "state.apply")
+        # Ours before it is sent, since the answer can overtake the master's reply.
+        self.our_jobs[job] = function
+        return self._send(job, [minion], function, arguments)
+
+    def call_roll(self, minions: list[str], functions: list[str], arguments: list[list[Any]]) -> str:
+        """One job of several functions, for many minions."""
+        job = self._new_job(is_unique=True)
+        self.roll_calls[job] = dict.fromkeys(minions, MOST_ANSWERS_OF_ONE_ID)
+        return self._send(job, minions, functions, arguments)
+
+    def _new_job(self, is_unique: bool) -> str:
         import salt.utils.jid
 
         self.listen()
-        # A minion's queue of state runs drops the suffix of a unique id, and would answer under another.
-        job: str = salt.utils.jid.gen_jid(dict(self.options, unique_jid=function != "state.apply"))
-        # Ours before it is sent, since the answer can overtake the master's reply.
-        self.our_jobs[job] = function
+        return str(salt.utils.jid.gen_jid(dict(self.options, unique_jid=is_unique)))
+
+    def _send(self, job: str, minions: list[str], function: str | list[str], arguments: list[Any]) -> str:
+        import salt.exceptions
+
         for _ in range(2):
             try:
-                self.client.run_job([minion], function, arguments, tgt_type="list", jid=job, timeout=10)
+                self.client.run_job(minions, function, arguments, tgt_type="list", jid=job, timeout=10)
                 return job
             except salt.exceptions.SaltClientError as error:
                 raise BridgeError("unresponsive", error) from None

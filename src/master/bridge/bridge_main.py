@@ -13,8 +13,10 @@ import bridge_config
 import bridge_facts
 import bridge_own_pillar
 import bridge_sdb
+import bridge_targets
 from bridge_audit import Audit
 from bridge_bus import Bus
+from bridge_estate import Estate
 from bridge_gpg import Keyring
 from bridge_keys import KeyRing
 from bridge_own_keys import OwnKeys
@@ -39,13 +41,18 @@ def start(config_dir: str, purpose: str) -> dict[str, Callable[..., Any]]:
         send("ready", dict(facts, version=version))
         setup = Setup(options)
         return {"plan": setup.plan, "apply": setup.apply, "undo": setup.undo, "finish": setup.finish}
-    keys = KeyRing(options, store, int(version.split(".")[0]))
-    bus = Bus(options)
+    major = int(version.split(".")[0])
+    keys, estate, bus = KeyRing(options, store, major), Estate(options, store, major), Bus(options)
     compilers, stored = Compilers(options), StoredPillars(options, keys)
     send("ready", dict(facts, version=version))
     return {
         "keys": store.get,
         "accepted_ids": store.accepted_ids,
+        "all_ids": store.all_ids,
+        "keys_of": estate.keys_of,
+        "cached_at": estate.cached_at,
+        "checkup": estate.checkup,
+        "match": functools.partial(bridge_targets.match, options, store),
         "provide_signing_key": OwnKeys(options).provide_signing_key,
         "replace_own_key": OwnKeys(options).replace_own_key,
         "swap_keys": keys.swap,
@@ -55,6 +62,7 @@ def start(config_dir: str, purpose: str) -> dict[str, Callable[..., Any]]:
         "listen": bus.listen,
         "fire": bus.fire,
         "publish": bus.publish,
+        "call_roll": bus.call_roll,
         "own_pillar": functools.partial(bridge_own_pillar.find, compilers),
         "pillar_rules": Preview(compilers).rules,
         "pillar_preview": Preview(compilers).show,

@@ -22,7 +22,7 @@ pub struct Disk {
     pub drop_in: Option<String>,
     pub grains: Option<String>,
     has_service: bool,
-    is_enabled: bool,
+    pub is_enabled: bool,
     pub is_running: bool,
     master_drop_in: Option<String>,
     pub master_is_running: bool,
@@ -46,6 +46,8 @@ pub struct Host {
     pub takes_logins: bool,
     pub disk: Disk,
     pub run: Option<Run>,
+    /// What it answers to any roll call.
+    pub lie: Option<Value>,
     /// Its path and content.
     nonce: Option<(String, String)>,
 }
@@ -78,7 +80,7 @@ impl Host {
     pub fn at(address: &str) -> Self {
         let blob = [b"\0\0\0\x0bssh-ed25519\0\0\0\x20".as_slice(), &Sha256::digest(address)].concat();
         let host_key = format!("ssh-ed25519 {}", BASE64_STANDARD.encode(blob)).try_into().unwrap();
-        Self { host_key, takes_logins: true, disk: Disk::default(), run: None, nonce: None }
+        Self { host_key, takes_logins: true, disk: Disk::default(), run: None, lie: None, nonce: None }
     }
 
     fn option(&self, name: &str) -> Option<Value> {
@@ -125,6 +127,60 @@ impl Host {
         }
     }
 
+    pub fn grain(&self, name: &str) -> Value {
+        let own = self.disk.grains.as_deref().and_then(crate::config::read_table).and_then(|mut all| all.remove(name));
+        own.unwrap_or_else(|| if name == "kernel" { "Linux" } else { "" }.into())
+    }
+
+    /// Its answer to one function of a roll call.
+    pub fn report(&self, address: &str, function: &str, arguments: &Value) -> Value {
+        match function {
+            "grains.item" => {
+                let names = arguments.as_array().unwrap().iter().filter_map(Value::as_str);
+                names.map(|name| (name, if name == "host" { address.into() } else { self.grain(name) })).collect()
+            }
+            "config.option" => self.option(arguments[0].as_str().unwrap()).unwrap(),
+            "cmd.run" => self.examine(arguments[0]["stdin"].as_str().unwrap()).into(),
+            _ => self.answer(function, arguments, None),
+        }
+    }
+
+    /// What `inspect` says, and `examine` too if the script has it.
+    fn examine(&self, script: &str) -> String {
+        let (disk, mut shell) =
+            (&self.disk, Shell { number: 0, masters: &[], agents: &BTreeMap::new(), said: Vec::new() });
+        let (digest, nothing) =
+            (disk.drop_in.as_deref().map(|text| Sha256Digest::of(text).to_string()), Some(String::new()));
+        let when = |holds: bool| nothing.clone().filter(|_| holds);
+        let mut lines = vec![
+            ("host_key", Some(String::from(self.host_key.clone()))),
+            ("service", disk.has_service.then(|| "salt-minion".into())),
+            ("enabled", when(disk.is_enabled)),
+            ("install", disk.agent.as_ref().map(|_| "onedir".into())),
+            ("drop_in_digest", digest.clone()),
+            ("config_digest", digest),
+            ("master_file", self.option("master").map(|_| "3 /etc/salt/minion.d/provision.conf".into())),
+            ("master_1", self.option("master").map(|master| format!("master: {master}"))),
+            ("inspected", when(true)),
+        ];
+        let verifies = self.option("verify_master_pubkey_sign") == Some(true.into());
+        let more = [
+            ("running", when(disk.is_running)),
+            ("no_salt", when(disk.agent.is_none())),
+            ("wont_load", when(disk.is_agent_damaged)),
+            ("id", self.id().filter(|_| !disk.is_agent_damaged)),
+            ("verifies", verifies.then(|| "True".into())),
+            ("public_key", disk.key.as_ref().map(|key| key.as_str().into())),
+            ("signing_key", disk.signing_key.clone()),
+            ("master_key", disk.master_key.clone()),
+            ("checked", when(true)),
+            ("examined", when(true)),
+        ];
+        lines.extend(more.into_iter().filter(|_| script.contains("say examined")));
+        lines.into_iter().for_each(|(key, text)| text.iter().for_each(|text| shell.say(key, text)));
+        shell.said.concat()
+    }
+
     /// Runs each line until one fails.
     pub fn execute(&mut self, text: &str, shell: &mut Shell<'_>) -> i32 {
         let (mut pending, mut status) = (String::new(), 0);
@@ -149,6 +205,7 @@ impl Host {
         let (disk, text) = (&mut self.disk, |text: &str| Some(text.to_owned()));
         match *words {
             ["probe"] => self.probe(shell),
+            ["eval", script] => shell.said.push(self.examine(script)),
             ["begin_run" | "begin_removal", ..] if self.run.is_some() => return false,
             ["begin_run", _, key] if disk.key.as_ref().map_or("", PublicPem::as_str) != key => return false,
             ["begin_run" | "begin_removal", name, ..] => {

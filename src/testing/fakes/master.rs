@@ -34,14 +34,22 @@ impl Master {
         })
     }
 
-    /// Any request but `publish`. As on a real one, those about files work while the master is down.
+    /// Any request that needs no minion. As on a real one, those about files work while the master is down.
     pub fn serve(&mut self, operation: &str, with: &Value) -> Value {
         let id = with["minion"].as_str().unwrap_or_default().to_owned();
         let held = self.keys.get(&id).cloned().unwrap_or_default();
+        let asked = || with["minions"].as_array().unwrap().iter().map(|id| id.as_str().unwrap());
         match operation {
             "keys" => return json!(held),
             "accepted_ids" => {
                 return self.keys.iter().filter(|(_, keys)| keys.accepted.is_some()).map(|(id, _)| json!(id)).collect();
+            }
+            "all_ids" => return self.keys.keys().cloned().collect(),
+            "keys_of" => return asked().map(|id| json!(self.keys.get(id).cloned().unwrap_or_default())).collect(),
+            "cached_at" => return asked().map(|_| Value::Null).collect(),
+            "checkup" => {
+                let time = crate::model::seconds_since_1970();
+                return json!({"time": time, "request_ttl": 0, "full_folders": [], "closed_ports": [], "unreadable_keys": []});
             }
             "swap_keys" => {
                 let is_expected =

@@ -114,13 +114,22 @@ impl Network for FakeNetwork {
 
 fn serve(world: &mut World, name: &str, request: &Value) -> Vec<Value> {
     let (to, with) = (&request["number"], &request["with"]);
-    if request["do"] != "publish" {
+    if request["do"] == "match" {
+        return vec![json!({"reply": {"to": to, "value": world.matching(name, with)}})];
+    } else if request["do"] != "publish" && request["do"] != "call_roll" {
         let value = world.masters.get_mut(name).unwrap().serve(request["do"].as_str().unwrap(), with);
         return vec![json!({"reply": {"to": to, "value": value}})];
     } else if world.masters.get(name).is_some_and(|master| !master.is_up) {
         return vec![json!({"reply": {"to": to, "error": {"code": "unresponsive", "message": "it is down"}}})];
     }
-    let (id, job) = (with["minion"].as_str().unwrap(), format!("{name} {to}"));
+    let job = format!("{name} {to}");
+    if request["do"] == "call_roll" {
+        return [json!({"reply": {"to": to, "value": job}})]
+            .into_iter()
+            .chain(world.call_roll(name, &job, with))
+            .collect();
+    }
+    let id = with["minion"].as_str().unwrap();
     if with["function"] == "state.apply" {
         let news = world.apply_states(name, id, &job, &with["arguments"][0]["mods"]);
         return [json!({"reply": {"to": to, "value": job}})].into_iter().chain(news).collect();

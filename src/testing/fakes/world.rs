@@ -75,6 +75,41 @@ impl World {
         self.hosts.values().filter(|host| host.calls(master, id)).filter(is_let_in).collect()
     }
 
+    /// Each host whose minion runs the jobs of `master`, with its address and its id.
+    fn minions_of(&self, master: &str) -> impl Iterator<Item = (&String, &Host, String)> {
+        let named = self.hosts.iter().filter_map(|(address, host)| Some((address, host, host.id()?)));
+        named.filter(move |(_, host, id)| {
+            host.calls(&self.masters[master], id)
+                && self.accepted(master, id).is_some_and(|key| host.disk.key.as_ref() == Some(key))
+        })
+    }
+
+    /// It knows globs, and grains that are text.
+    pub fn matching(&self, master: &str, with: &Value) -> Value {
+        let expression = with["expression"].as_str().unwrap();
+        if with["kind"] == "grain" {
+            let (name, value) = expression.split_once(':').unwrap();
+            let ids = self.minions_of(master).filter(|(_, host, _)| host.grain(name) == value).map(|(.., id)| id);
+            return json!({"ids": Vec::from_iter(ids), "by_claim": true});
+        }
+        let glob = glob::Pattern::new(expression).unwrap();
+        let ids = self.masters[master].keys.iter().filter(|(id, keys)| keys.accepted.is_some() && glob.matches(id));
+        json!({"ids": Vec::from_iter(ids.map(|(id, _)| id)), "by_claim": false})
+    }
+
+    /// The bridge's news of a job for many.
+    pub fn call_roll(&self, master: &str, job: &str, with: &Value) -> Vec<Value> {
+        let list = |name: &str| with[name].as_array().unwrap().iter();
+        let asked = std::collections::HashSet::<_>::from_iter(list("minions").filter_map(Value::as_str));
+        let answer = |(address, host, id): (&String, &Host, String)| {
+            let each = list("functions").filter_map(Value::as_str).zip(list("arguments"));
+            let value: Value =
+                each.map(|(function, arguments)| (function, host.report(address, function, arguments))).collect();
+            json!({"answered": {"minion": id, "job": job, "value": host.lie.clone().unwrap_or(value)}})
+        };
+        self.minions_of(master).filter(|(.., id)| asked.contains(id.as_str())).map(answer).collect()
+    }
+
     /// The bridge's news of a state run. An SLS file does what its name says, and any other changes one thing.
     pub fn apply_states(&mut self, master: &str, id: &str, job: &str, files: &Value) -> Vec<Value> {
         let key = self.obeying(master, id).first().map(|host| host.host_key.clone());

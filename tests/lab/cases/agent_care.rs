@@ -12,6 +12,7 @@ fn a_damaged_agent_is_sent_again_and_a_patch_in_it_is_kept_aside() {
     scene.enrol("").is("enrolled");
     host.sh("systemctl kill -s KILL salt-minion; systemctl stop salt-minion; truncate -s 4096 -c /opt/saltstack/salt/lib/libssl.so.3");
     host.sh(&format!("echo '# mine' >>{SALT}/modules/pkg_resource.py; echo '# new' >{SALT}/modules/mine_too.py"));
+    scene.run("doctor --timeout 1s").exits(1).says("lib/libssl.so.3 and 1 more in its agent are damaged");
     scene.enrol("--dry-run").is("planned").says("again, since lib/libssl.so.3 and 1 more are damaged or changed");
     scene.enrol("").is("updated").says("are kept in /opt/saltstack/salt-edits-");
     host.has_whole_agent(VERSION);

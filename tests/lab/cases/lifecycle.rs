@@ -167,7 +167,10 @@ fn status_shows_silence_and_drift() {
     let Scene { master, host, admin } = &scene;
     let table = admin.sh("$PROVISION -Q --timeout 1m");
     let row = Vec::from_iter(table.lines().nth(1).unwrap().split_whitespace());
-    assert_eq!(row, [scene.id(), "saltify", scene.id(), "accepted", "yes", VERSION, "signed", "-"]);
+    assert_eq!(
+        row,
+        [scene.id(), "saltify", scene.id(), "accepted", "yes", VERSION, "signed", "saltify", "onedir", "now", "-"]
+    );
 
     host.sh("systemctl stop salt-minion");
     let status = || admin.run("status --timeout 1s").exits(1);
@@ -202,9 +205,7 @@ fn removal_works_when_the_machine_has_gone_and_takes_its_cached_data() {
 #[ignore = "needs the lab"]
 fn a_running_clone_of_the_whole_disk_is_refused() {
     let scene = Scene::enrolled();
-    let clone = Host::ready("");
-    sh(&format!("cp -a {} {} {}", scene.host.path("/etc/salt"), scene.host.path("/etc/ssh"), clone.path("/etc")));
-    clone.sh("systemctl restart ssh; systemd-run --unit salt-minion /opt/saltstack/salt/salt-minion");
+    let clone = scene.host.cloned();
     eventually("the clone runs jobs", || obeys(&scene.master, &clone));
     scene.unharmed_by(|| drop(scene.enrol(&format!("--host {}", clone.address)).fails(3, "id_taken")));
 }

@@ -64,14 +64,9 @@ fn a_machine_that_can_not_take_the_agent_is_refused_before_the_upload() {
 #[test]
 #[ignore = "needs the lab"]
 fn a_packaged_salt_is_used_and_its_files_left_alone_while_dpkg_is_locked() {
-    let scene = Scene::ready(
-        r"mkdir -p /deb/DEBIAN /deb/etc/salt/minion.d /deb/etc/salt/pki/minion /deb/etc/salt/proxy.d /deb/lib/systemd/system /deb/opt/saltstack/salt /deb/usr/bin; cd /deb
-            printf 'Package: salt-minion\nVersion: 1\nArchitecture: all\nMaintainer: lab\nDescription: stand-in\n' >DEBIAN/control
-            printf '[Service]\nExecStart=/usr/bin/salt-minion\n[Install]\nWantedBy=multi-user.target\n' >lib/systemd/system/salt-minion.service
-            echo '#master: salt' >etc/salt/minion; cp /opt/saltstack/salt/salt-minion opt/saltstack/salt; ln -s /opt/saltstack/salt/salt-minion usr/bin
-            find etc lib opt -type f | xargs md5sum >DEBIAN/md5sums; dpkg-deb --build . /salt.deb; dpkg -i /salt.deb
-            for tool in apt apt-get; do ln -s /bin/false /usr/local/bin/$tool; done",
-    );
+    let scene = Scene::ready(&format!(
+        "{INSTALL_PACKAGE}; for tool in apt apt-get; do ln -s /bin/false /usr/local/bin/$tool; done"
+    ));
     let Scene { host, .. } = &scene;
     let lock = std::fs::File::create(host.path("/var/lib/dpkg/lock-frontend")).unwrap();
     rustix::fs::fcntl_lock(&lock, rustix::fs::FlockOperation::LockExclusive).unwrap();

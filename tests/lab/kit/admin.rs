@@ -253,6 +253,11 @@ impl Ran {
         self.reports().pop().unwrap_or_default()
     }
 
+    /// One field of each report.
+    pub fn column(&self, name: &str) -> Value {
+        self.reports().into_iter().map(|mut report| report[name].take()).collect()
+    }
+
     #[track_caller]
     pub fn exits(self, status: i32) -> Self {
         assert_eq!(self.status, Some(status), "{self}");

@@ -2,6 +2,13 @@ use std::process::Command;
 
 use super::{LAB, Ran, cached, eventually, output, script, sh, unique};
 
+/// Shell lines that make the agent of a ready host a package's.
+pub const INSTALL_PACKAGE: &str = r"mkdir -p /deb/DEBIAN /deb/etc/salt/minion.d /deb/etc/salt/pki/minion /deb/etc/salt/proxy.d /deb/lib/systemd/system /deb/opt/saltstack/salt /deb/usr/bin; cd /deb
+    printf 'Package: salt-minion\nVersion: 1\nArchitecture: all\nMaintainer: lab\nDescription: stand-in\n' >DEBIAN/control
+    printf '[Service]\nExecStart=/usr/bin/salt-minion\n[Install]\nWantedBy=multi-user.target\n' >lib/systemd/system/salt-minion.service
+    echo '#master: salt' >etc/salt/minion; cp /opt/saltstack/salt/salt-minion opt/saltstack/salt; ln -s /opt/saltstack/salt/salt-minion usr/bin
+    find etc lib opt -type f | xargs md5sum >DEBIAN/md5sums; dpkg-deb --build . /salt.deb; dpkg -i /salt.deb";
+
 pub struct Host {
     pub name: String,
     pub address: String,
@@ -148,21 +155,33 @@ impl Host {
         assert!(faults.is_empty(), "{} faults, such as {:?}", faults.len(), faults[0]);
     }
 
-    /// Makes it a minion by hand, as another tool would have.
-    pub fn enrol_by_hand(&self, master: &super::Master, id: &str) {
+    /// Gives it the config and the accepted key of a minion, in the folder `config`, as another tool would have.
+    pub fn configure_by_hand(&self, master: &super::Master, id: &str, config: &str) {
         self.sh(&format!(
-            "mkdir -p /etc/salt/pki/minion; cd /etc/salt
-            printf 'id: {id}\\nmaster: {}\\nverify_master_pubkey_sign: True\\n' >minion
-            printf '[Service]\\nExecStart=/opt/saltstack/salt/salt-minion\\n[Install]\\nWantedBy=multi-user.target\\n' >/etc/systemd/system/salt-minion.service",
+            "mkdir -p {config}/pki/minion; cd {config}
+            printf 'id: {id}\\nmaster: {}\\nverify_master_pubkey_sign: True\\npki_dir: {config}/pki/minion\\n' >minion",
             master.address
         ));
-        let (pki, masters) = (self.path("/etc/salt/pki/minion"), master.path("etc/salt/pki/master"));
+        let (pki, masters) = (self.path(&format!("{config}/pki/minion")), master.path("etc/salt/pki/master"));
         sh(&format!(
             "openssl genrsa -traditional -out {pki}/minion.pem 2048; openssl rsa -in {pki}/minion.pem -pubout -out {pki}/minion.pub
             cp {masters}/master_sign.pub {pki}/; cp {pki}/minion.pub {masters}/minions/{id}"
         ));
-        self.sh("systemctl enable --now salt-minion");
+    }
+
+    pub fn enrol_by_hand(&self, master: &super::Master, id: &str) {
+        self.configure_by_hand(master, id, "/etc/salt");
+        self.sh(r"printf '[Service]\nExecStart=/opt/saltstack/salt/salt-minion\n[Install]\nWantedBy=multi-user.target\n' >/etc/systemd/system/salt-minion.service
+            systemctl enable --now salt-minion");
         eventually("it answers", || self.test("[ -e /etc/salt/pki/minion/minion_master.pub ]") && master.answers(id));
+    }
+
+    /// A running copy of its minion, with its host keys.
+    pub fn cloned(&self) -> Self {
+        let clone = Self::ready("");
+        sh(&format!("cp -a {} {} {}", self.path("/etc/salt"), self.path("/etc/ssh"), clone.path("/etc")));
+        clone.sh("systemctl restart ssh; systemd-run --unit salt-minion /opt/saltstack/salt/salt-minion");
+        clone
     }
 }
 

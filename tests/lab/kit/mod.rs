@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 pub use admin::{Admin, NO_MIRROR, PROVISION, Ran, Running};
 pub use disk::Disk;
-pub use host::Host;
+pub use host::{Host, INSTALL_PACKAGE};
 pub use master::Master;
 pub use service::{Posted, Service, public_key};
 pub use web::{Proxy, Server};
