@@ -107,6 +107,7 @@ codes! {
     ProviderRefused "provider_refused" Failed,
     Ambiguous "ambiguous" Refused,
     CommandFailed "command_failed" Failed,
+    CheckFailed "check_failed" Failed,
     Skipped "skipped" Failed,
     Internal "internal" Failed,
 }

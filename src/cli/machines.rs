@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use clap::CommandFactory;
 
-use super::args::{Aimed, Cli, CommonArgs, InstallArgs, Named};
+use super::args::{Cli, CommonArgs, InstallArgs, Named};
+use super::confirmation::confirm;
 use super::rollout;
 use super::selection::{ending_for, nothing_named};
 use super::setup::{self, options, usage};
@@ -13,13 +14,15 @@ use super::terminal::Terminal;
 use crate::commands::rollout::{Job, Rollout, check_distinct};
 use crate::commands::{Among, Chosen, Tally, choose, enrol, recover, remove};
 use crate::config::{Entry, Role};
-use crate::error::{Code, Error, Result, nearest};
-use crate::lifecycle::{Context, Goal, Options};
+use crate::error::{Result, nearest};
+use crate::lifecycle::{Context, Options};
 
 pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
     check_usage(cli)?;
     let options = Options {
-        replace: cli.replace,
+        replace: cli.replace || cli.reimaged,
+        reimaged: cli.reimaged,
+        check: cli.waves.check(),
         takeover: cli.takeover,
         reinstall: cli.reinstall,
         purge: cli.purge,
@@ -50,11 +53,15 @@ pub async fn enrol_or_remove(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Endi
         enrolment(&context, cli, &chosen.entries).await?
     };
     let Some(tally) = tally else {
-        return Ok(ending_for(&chosen, rollout::run(&context, rollout, &cli.run, terminal).await.ending(), terminal));
+        return Ok(ending_for(
+            &chosen,
+            rollout::run(&context, rollout, &cli.run, cli.waves.waves(), terminal).await.ending(),
+            terminal,
+        ));
     };
 
     let taken = tally.begin(&chosen.entries, &rollout.jobs, cli.destroy).await;
-    let summary = rollout::run(&context, rollout, &cli.run, terminal).await;
+    let summary = rollout::run(&context, rollout, &cli.run, cli.waves.waves(), terminal).await;
     tally.note(&taken, |id| !summary.unfinished.contains(id)).await;
     if (1..taken.len()).contains(&summary.unfinished.len()) && !cli.run.dry_run {
         context.events.note("with --retry-failed, the same command takes only the machines that are not done");
@@ -115,43 +122,6 @@ fn check_usage(cli: &Cli) -> Result<()> {
     })
 }
 
-async fn confirm(context: &Context, lines: Vec<String>, yes: bool, declined: &str) -> Result<()> {
-    match context.credentials.prompter() {
-        _ if yes || lines.is_empty() => lines.into_iter().for_each(|line| context.events.note(line)),
-        Some(prompter) if prompter.confirm(&format!("{}\nGo on?", lines.join("\n"))).await => {}
-        Some(_) => {
-            return Err(Error::new(
-                if context.cancel.is_cancelled() { Code::Interrupted } else { Code::Usage },
-                declined,
-            ));
-        }
-        None => return Err(usage("there is no terminal on which to confirm this", "add -y").log(lines)),
-    }
-    Ok(())
-}
-
-/// `rekey` and `upgrade`.
-pub async fn change(
-    goal: Goal,
-    Aimed { run, targets, machine }: &Aimed,
-    reinstall: bool,
-    common: &CommonArgs,
-    terminal: &Arc<Terminal>,
-) -> Result<Ending> {
-    let context = setup::context(common, machine, Options { reinstall, ..options(run) }, terminal)?;
-    let chosen = choose(&context, &targets.required()?, Among::Accepted, None).await?;
-    let rollout = enrol::change(&context, &chosen, goal).await?;
-    if machine.host.is_some() {
-        check_distinct(&rollout.jobs, &context)?;
-    }
-    if chosen.by_pattern && !run.dry_run {
-        let what = if goal == Goal::Rekey { "give it a new key" } else { "swap its agent, if it has another" };
-        let lines = rollout.jobs.iter().filter_map(Job::plan).map(|plan| format!("{}: {what}", plan.id));
-        confirm(&context, lines.collect(), run.yes, "nothing was changed").await?;
-    }
-    Ok(ending_for(&chosen, rollout::run(&context, rollout, run, terminal).await.ending(), terminal))
-}
-
 pub async fn install_master(
     profile: &str,
     InstallArgs { reinstall, named }: &InstallArgs,
@@ -162,7 +132,7 @@ pub async fn install_master(
     let context = setup::context(common, &named.machine, options, terminal)?;
     let entries = setup::entries(&named.names, Some(profile))?;
     let rollout = enrol::enrolment(&context, &entries, Some(Role::Master)).await?;
-    Ok(rollout::run(&context, rollout, &named.run, terminal).await.ending())
+    Ok(rollout::run(&context, rollout, &named.run, Default::default(), terminal).await.ending())
 }
 
 pub async fn recover(named: &Named, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<Ending> {
@@ -172,7 +142,7 @@ pub async fn recover(named: &Named, common: &CommonArgs, terminal: &Arc<Terminal
     if rollout.jobs.is_empty() && !master_was_changing {
         context.events.note("no run was left unfinished");
     }
-    let ending = rollout::run(&context, rollout, &named.run, terminal).await.ending();
+    let ending = rollout::run(&context, rollout, &named.run, Default::default(), terminal).await.ending();
     if named.names.is_empty() && !named.run.dry_run {
         recover::tidy(&context).await?;
     }

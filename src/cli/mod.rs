@@ -6,6 +6,8 @@ mod args;
 mod audit;
 mod bars;
 mod catalogue;
+mod changes;
+mod confirmation;
 mod doctor;
 mod foreign_flags;
 mod history;
@@ -14,6 +16,7 @@ mod master;
 mod parsing;
 mod pillar;
 mod prompt;
+mod prune;
 mod results;
 mod rollout;
 mod roster;
@@ -35,11 +38,12 @@ use console::Style;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::args::{Cli, Command, ConfigCommand, MachineArgs, MasterCommand};
+use self::changes::Change;
 use self::summary::Ending;
 use self::terminal::Terminal;
 use crate::config::parse_duration;
 use crate::error::{Class, Code, Error, OrFail, Result};
-use crate::lifecycle::{Goal, Options};
+use crate::lifecycle::Options;
 
 /// For the binary alone: it is not part of the library's API.
 pub fn main() -> ExitCode {
@@ -90,10 +94,14 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
         Some(Command::History(args)) => {
             history::run(args, &*context(&MachineArgs::default())?, terminal).map(|()| None)
         }
-        Some(Command::Rekey(aimed)) => machines::change(Goal::Rekey, aimed, false, common, terminal).await,
-        Some(Command::Upgrade { reinstall, aimed }) => {
-            machines::change(Goal::Upgrade, aimed, *reinstall, common, terminal).await
+        Some(Command::Rekey { afresh, aimed }) => {
+            changes::run(Change::Rekey { afresh: *afresh }, aimed, common, terminal).await
         }
+        Some(Command::Upgrade { reinstall, aimed }) => {
+            changes::run(Change::Upgrade { reinstall: *reinstall }, aimed, common, terminal).await
+        }
+        Some(Command::Rollback(aimed)) => changes::run(Change::Rollback, aimed, common, terminal).await,
+        Some(Command::Prune(args)) => prune::run(args, common, terminal).await,
         Some(Command::Master(MasterCommand::Install { profile, install })) => {
             machines::install_master(profile, install, common, terminal).await
         }

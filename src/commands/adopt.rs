@@ -31,7 +31,7 @@ pub async fn adopt(
     let accepted = master.accepted_ids().await?;
     let ids = Vec::from_iter(plans.keys().filter(|id| accepted.contains(*id)).cloned());
     let census = context.census(&ids, &Default::default(), patience, Linger::Briefly).await?;
-    context.note_seen(&census, |_| false).await;
+    context.note_seen(&ids, &census, |_| false).await;
     for plans in Vec::from_iter(plans.into_values()).chunks(flow::MOST_AT_ONCE) {
         flow::adopt(context, plans, &census)
             .await?

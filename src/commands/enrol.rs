@@ -1,8 +1,8 @@
-//! Plans `-p`, `-m`, `master install`, `rekey` and `upgrade`.
+//! Plans `-p`, `-m`, `master install`, `rekey`, `upgrade` and `rollback`.
 
 use super::rollout::{Job, Rollout, check_distinct, requirements};
 use super::targets::{Chosen, entry_for};
-use crate::config::{Entry, Remarks, Role};
+use crate::config::{AgentChoice, Entry, Remarks, Role};
 use crate::error::{Code, Error, Result};
 use crate::lifecycle::{Context, Goal, Task};
 
@@ -28,7 +28,7 @@ pub async fn enrolment(context: &Context, entries: &[Entry], role: Option<Role>)
 
 /// For minions that are on record. One that is not is the admin's mistake, unless a pattern has chosen it.
 pub async fn change(context: &Context, chosen: &Chosen, goal: Goal) -> Result<Rollout> {
-    let mut jobs = Vec::new();
+    let (mut jobs, mut without_former) = (Vec::new(), 0);
     for (id, entry) in &chosen.by_id(context)? {
         let record =
             context.store.record(id).transpose().filter(|it| it.as_ref().map_or(true, |it| it.minion.is_some()));
@@ -38,12 +38,30 @@ pub async fn change(context: &Context, chosen: &Chosen, goal: Goal) -> Result<Ro
             jobs.push(if chosen.by_pattern { Job { id: id.clone(), work: Err(error) } } else { Err(error)? });
             continue;
         };
+        let former = record.as_ref().ok().and_then(|record| Some(record.agent_change.as_ref()?.from.clone()));
+        if context.options.rollback && record.is_ok() && former.is_none() {
+            if !chosen.by_pattern {
+                return Err(Error::new(Code::Usage, format!("no earlier version of Salt is on record for {id}"))
+                    .hint(format!("`provision upgrade {id} --agent VERSION` goes to any version")));
+            }
+            without_former += 1;
+            continue;
+        }
         let work = async {
             let record = record?;
             let resolved = context.resolve_record(&record, entry_for(&record, entry), &context.overrides).await?;
-            Ok((context.plan(resolved).await?, Task::Enrol(goal)))
+            let mut plan = context.plan(resolved).await?;
+            if let Some(version) = former.filter(|_| context.options.rollback) {
+                plan.agent.choice = AgentChoice::Version(version);
+            }
+            Ok((plan, Task::Enrol(goal)))
         };
         jobs.push(Job::unless_mistaken(id, work.await)?);
+    }
+    if without_former > 0 {
+        context
+            .events
+            .note(format!("{without_former} of them have no earlier version on record, and stay as they are"));
     }
     Ok(jobs.into())
 }

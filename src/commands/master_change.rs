@@ -112,7 +112,7 @@ impl Change<'_> {
             let work = async { Ok((context.plan_for(&record?).await?, task.clone())) };
             jobs.push(Job { id: id.clone(), work: work.await });
         }
-        let pace = Pace { at_once: self.at_once, max_failures: None };
+        let pace = Pace::of(self.at_once);
         rollout::run(context, jobs.into(), pace, |report| reports.push(report)).await;
         Ok(reports)
     }

@@ -61,7 +61,7 @@ pub async fn status(context: &Context, target: Option<&Target>, patience: Durati
     let silent = Vec::from_iter(ids.iter().filter(|id| !census.contains_key(*id)).cloned());
     let mut earlier = context.last_seen(&silent).await?.into_iter();
     let (keyed, now) = (master.all_ids().await?, seconds_since_1970());
-    context.note_seen(&census, |id| master.missed.is_empty() && !keyed.contains(id)).await;
+    context.note_seen(&accepted, &census, |id| master.missed.is_empty() && !keyed.contains(id)).await;
     let row = |((id, known), holdings): ((String, Result<Known>), Holdings)| {
         let presence = census.get(&id);
         let seen_at = if presence.is_some() { Some(now) } else { earlier.next().flatten() };

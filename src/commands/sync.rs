@@ -70,7 +70,7 @@ impl Follower {
 
     /// An error is about the pass as a whole; each machine's own goes to `finished`.
     pub async fn pass(&mut self, context: &Arc<Context>, mut finished: impl FnMut(Report)) -> Result<()> {
-        let pace = Pace { at_once: self.at_once, max_failures: None };
+        let pace = Pace::of(self.at_once);
         rollout::run(context, self.recoveries(context).await?.into(), pace, &mut finished).await;
         let mut survey =
             context.cancel.run_until_cancelled(self.survey(context)).await.ok_or_else(Error::interrupted)??;

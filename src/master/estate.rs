@@ -94,9 +94,18 @@ impl Master {
 
     /// When a master last had the grains of each, in seconds since 1970.
     pub async fn cached_at(&self, ids: &[String]) -> Result<Vec<Option<u64>>> {
+        self.latest("cached_at", ids).await
+    }
+
+    /// The same for when its key was last written.
+    pub async fn accepted_at(&self, ids: &[String]) -> Result<Vec<Option<u64>>> {
+        self.latest("accepted_at", ids).await
+    }
+
+    async fn latest(&self, operation: &'static str, ids: &[String]) -> Result<Vec<Option<u64>>> {
         let mut all = vec![None; ids.len()];
         for link in &self.links {
-            let times = link.for_each::<Option<u64>>("cached_at", ids).await?;
+            let times = link.for_each::<Option<u64>>(operation, ids).await?;
             all.iter_mut().zip(times).for_each(|(latest, time)| *latest = time.max(*latest));
         }
         Ok(all)

@@ -6,6 +6,7 @@ mod journal;
 mod last_run;
 mod master_change;
 mod record;
+mod rekeying;
 mod seen;
 mod store;
 
@@ -14,5 +15,7 @@ pub use self::history::{Deed, Snapshot, UNFINISHED};
 pub use self::journal::{Journal, Removing, Step};
 pub use self::last_run::{Asked, LastRun};
 pub use self::master_change::{ChangeKind, MasterChange};
-pub use self::record::{Login, Minion, Record};
+pub use self::record::{AgentChange, Login, Minion, Record};
+pub use self::rekeying::OldKey;
+pub use self::seen::Seen;
 pub use self::store::{Known, Scan, Store};

@@ -46,6 +46,17 @@ pub struct Record {
     pub adopted: Option<Claims>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config: Option<ConfigMark>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent_change: Option<AgentChange>,
+}
+
+/// The latest change of a minion's version, other than by `rollback`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AgentChange {
+    pub from: Version,
+    pub to: Version,
+    /// `upgrade` made it, so the settings may know nothing of it.
+    pub by_upgrade: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -89,6 +100,7 @@ impl Record {
             join_run: None,
             adopted: None,
             config: None,
+            agent_change: None,
         }
     }
 

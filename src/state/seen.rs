@@ -11,7 +11,9 @@ pub struct Seen {
     /// For whoever looks into the folder.
     pub master: String,
     /// By id, in seconds since 1970.
-    pub times: BTreeMap<String, u64>,
+    pub answered: BTreeMap<String, u64>,
+    /// The same for when each that has not answered since was first missed.
+    pub silent_since: BTreeMap<String, u64>,
 }
 
 impl Stored for Seen {}

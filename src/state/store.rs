@@ -10,6 +10,7 @@ use super::journal::Journal;
 use super::last_run::LastRun;
 use super::master_change::MasterChange;
 use super::record::Record;
+use super::rekeying::{OldKey, Rekeying};
 use super::seen::Seen;
 use crate::durable::{self, Lock, Stored};
 use crate::error::{Error, Result};
@@ -247,20 +248,38 @@ impl Store {
         History { folder: self.folder.clone() }
     }
 
-    fn seen_path(&self, master: &str) -> PathBuf {
-        self.folder.join("seen").join(format!("{}.json", Sha256Digest::of(master)))
+    fn masters_path(&self, kind: &str, master: &str) -> PathBuf {
+        self.folder.join(kind).join(format!("{}.json", Sha256Digest::of(master)))
     }
 
-    /// When each minion of `master` last answered, in seconds since 1970.
-    pub fn seen(&self, master: &str) -> Result<BTreeMap<String, u64>> {
-        Ok(durable::load::<Seen>(&self.seen_path(master))?.unwrap_or_default().times)
+    pub fn seen(&self, master: &str) -> Result<Seen> {
+        Ok(durable::load(&self.masters_path("seen", master))?.unwrap_or_default())
     }
 
-    pub async fn update_seen(&self, master: &str, update: impl FnOnce(&mut BTreeMap<String, u64>)) -> Result<()> {
+    pub async fn update_seen(&self, master: &str, update: impl FnOnce(&mut Seen)) -> Result<()> {
         let _lock = durable::lock(&self.folder.join("locks/.seen"), || {}).await?;
-        let mut times = self.seen(master)?;
-        update(&mut times);
-        durable::save(&self.seen_path(master), &Seen { master: master.into(), times })
+        let mut seen = Seen { master: master.into(), ..self.seen(master)? };
+        update(&mut seen);
+        durable::save(&self.masters_path("seen", master), &seen)
+    }
+
+    pub fn rekeying(&self, master: &str) -> Result<BTreeMap<MinionId, OldKey>> {
+        Ok(durable::load::<Rekeying>(&self.masters_path("rekeying", master))?.map(|it| it.old_keys).unwrap_or_default())
+    }
+
+    pub async fn update_rekeying(
+        &self,
+        master: &str,
+        update: impl FnOnce(&mut BTreeMap<MinionId, OldKey>),
+    ) -> Result<()> {
+        let _lock = durable::lock(&self.folder.join("locks/.rekeying"), || {}).await?;
+        let (path, mut old_keys) = (self.masters_path("rekeying", master), self.rekeying(master)?);
+        update(&mut old_keys);
+        if old_keys.is_empty() {
+            durable::remove(&path)
+        } else {
+            durable::save(&path, &Rekeying { master: master.into(), old_keys })
+        }
     }
 
     /// Whether this user can write there, or make the folder.

@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::fakes::{self, FakeNetwork, Provider, Shared};
-use crate::commands::rollout::{self, Pace, Rollout};
-use crate::commands::{self, Among, Follower, Opening, Target, choose, enrol, recover, remove};
-use crate::config::{Entry, Role};
+use crate::commands::rollout::{self, Pace, Rollout, Waves};
+use crate::commands::{self, Among, Follower, Opening, Pruning, Target, choose, enrol, recover, rekeying, remove};
+use crate::config::{Entry, Role, parse_duration};
 use crate::error::{Code, Error, Result};
 use crate::event::{Event, Observer};
 use crate::fault::TRIPWIRE;
@@ -231,13 +231,17 @@ impl Admin {
         for word in line.split_whitespace() {
             match (word, word.split_once('=')) {
                 ("--replace", _) => options.replace = true,
+                ("--reimaged", _) => (options.replace, options.reimaged) = (true, true),
+                ("rollback", _) => options.rollback = true,
+                (_, Some(("--check", function))) => options.check = vec![function.into()],
                 ("--takeover", _) => options.takeover = true,
                 ("--reinstall", _) => options.reinstall = true,
                 ("--dry-run", _) => options.dry_run = true,
                 ("--purge", _) => options.purge = true,
-                ("--keep-machine" | "sync", _) => options.keep_machine = true,
+                ("--keep-machine" | "sync" | "prune", _) => options.keep_machine = true,
                 ("--keep-on-failure", _) => options.keep_on_failure = true,
                 (_, Some(("--instance", id))) => options.instance = Some(id.into()),
+                (_, Some(_)) if word.starts_with("--") => {}
                 (_, Some(_)) => opening.overrides.assign(word)?,
                 _ => {
                     opening.masters.extend(word.strip_prefix('+').map(|name| format!("/fake/{name}").parse().unwrap()))
@@ -263,13 +267,42 @@ impl Admin {
             let chosen = chosen(names, Among::Accepted, None).await?;
             enrol::change(context, &chosen, goal).await
         };
+        let flag = |name: &str| line.split(' ').find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
+        let number = |name| flag(name).map(|text| text.parse().unwrap());
+        let (batch, pause) = (flag("--batch").map(|it| it.parse().unwrap()), flag("--pause").map(parse_duration));
+        let waves = Waves { canary: number("--canary"), batch, pause: pause.map_or(Duration::ZERO, Result::unwrap) };
+        let pace = Pace { at_once: 1, max_failures: number("--max-failures"), waves };
         let rollout: Rollout = match words[..] {
             ["-p", profile, ref names @ ..] => enrol::enrolment(context, &entries(Some(profile), names), None).await?,
             ["master-install", ref names @ ..] => {
                 enrol::enrolment(context, &entries(Some("saltify"), names), Some(Role::Master)).await?
             }
+            ["rekey", ref names @ ..] if waves.are_asked() => {
+                let mut rollout = change(names, Goal::Rekey).await?;
+                let ids = Vec::from_iter(rollout.jobs.iter().map(|job| job.id.clone()));
+                rekeying::leave_out_done(context, &mut rollout.jobs)?;
+                rekeying::begin(context, &rollout.jobs).await?;
+                rollout::run(context, rollout, pace, |report| ran.reports.push(report)).await;
+                return if ran.first_error().is_none() { rekeying::end(context, ids).await } else { Ok(()) };
+            }
+            ["prune"] => {
+                let (most_removals, allow_empty) =
+                    (number("--max-removals").unwrap_or(10), line.contains("--allow-empty"));
+                let pruning = Pruning {
+                    silent_for: Duration::from_secs(30 * 86400),
+                    patience: PATIENCE,
+                    most_removals,
+                    allow_empty,
+                };
+                let (gone, held_back) =
+                    pruning.survey(context, &choose(context, &Target::All, Among::Accepted, None).await?).await?;
+                crate::fault::step("confirm the list")?;
+                rollout::run(context, pruning.removals(context, gone).await?.into(), pace, |it| ran.reports.push(it))
+                    .await;
+                return held_back.map_or(Ok(()), Err);
+            }
             ["rekey", ref names @ ..] => change(names, Goal::Rekey).await?,
-            ["upgrade", ref names @ ..] => change(names, Goal::Upgrade).await?,
+            ["upgrade" | "rollback", ref names @ ..] => change(names, Goal::Upgrade).await?,
             ["retrust", ref names @ ..] => change(names, Goal::Trust).await?,
             ["-d", "-p", profile, ref names @ ..] => remove::removal(context, &entries(Some(profile), names)).await?,
             ["-d", ref names @ ..] => {
@@ -324,8 +357,7 @@ impl Admin {
         };
         ran.listing = remove::listing(&rollout);
         crate::fault::step("confirm")?;
-        rollout::run(context, rollout, Pace { at_once: 1, max_failures: None }, |report| ran.reports.push(report))
-            .await;
+        rollout::run(context, rollout, pace, |report| ran.reports.push(report)).await;
         if words == ["recover"] { recover::tidy(context).await } else { Ok(()) }
     }
 

@@ -113,6 +113,11 @@ async fn estate(cx: &Context, plan: &Plan, machine: &Machine, facts: &Facts) {
     assert_eq!(sighting.version().as_ref(), Some(&master.facts.version));
     assert!(!sighting.claims().host_keys.is_empty());
 
+    for (function, passed) in [("test.true", true), ("test.false", false), ("no.such", false)] {
+        let answer = master.ask(&plan.id, &["provision.check", function], PATIENCE).await.unwrap().unwrap();
+        assert_eq!(answer["passed"], passed, "{answer}");
+    }
+
     let found = machine.examine(4505).await.unwrap();
     for setup in [sighting.setup.unwrap(), found.setup] {
         assert_eq!((setup.drop_in.as_ref(), &setup.masters), (Some(&mark.sha256), &mark.masters));

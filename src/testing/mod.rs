@@ -12,6 +12,7 @@ mod invariants;
 mod model;
 mod plans;
 mod states;
+mod waves;
 
 use std::path::{Path, PathBuf};
 

@@ -12,6 +12,7 @@ use super::inspection::{AuditArgs, PillarArgs};
 use super::targets::{Patterns, Targets};
 use super::tokens::{ServeArgs, TokenCommand};
 use super::values::{count, count_or_zero, small_count, some_time};
+use super::waves::WaveArgs;
 use crate::config::parse_duration;
 use crate::model::{Arch, MasterPlace, Version};
 
@@ -34,6 +35,7 @@ Exit status: 0 done, 1 failed, 2 usage or settings, 3 refused to protect trust,
 #[command(max_term_width = 100)]
 #[command(group(ArgGroup::new("catalogue").conflicts_with_all(["names", "destroy", "query"])))]
 #[command(group(ArgGroup::new("for_minions").arg("apply").conflicts_with_all(["destroy", "query", "agent_only", "no_deploy"])))]
+#[command(group(ArgGroup::new("for_changes").arg("check").conflicts_with_all(["destroy", "query", "agent_only", "no_deploy"])))]
 #[command(group(ArgGroup::new("for_existing").args(["destroy", "query"]).multiple(true)))]
 #[command(mut_group("pattern", |group| group.requires("for_existing")))]
 pub struct Cli {
@@ -98,6 +100,10 @@ pub struct Cli {
     #[arg(long, conflicts_with = "destroy")]
     pub replace: bool,
 
+    /// For machines that were installed anew: believe known_hosts over the records, and replace their keys
+    #[arg(long, conflicts_with_all = ["destroy", "accept_new_host_key"])]
+    pub reimaged: bool,
+
     /// Enrol a machine that has another id or master, backing up its files
     #[arg(long, conflicts_with = "destroy")]
     pub takeover: bool,
@@ -111,6 +117,9 @@ pub struct Cli {
 
     #[command(flatten, next_help_heading = "Targets, for -d and -Q")]
     pub patterns: Patterns,
+
+    #[command(flatten)]
+    pub waves: WaveArgs,
 
     #[command(flatten)]
     pub machine: MachineArgs,
@@ -154,7 +163,13 @@ pub enum Command {
     /// Show who changed what, and when
     History(HistoryArgs),
     /// Give minions a new key, and revoke the old one
-    Rekey(Aimed),
+    Rekey {
+        /// In waves, also take those that an unfinished rekey has done
+        #[arg(long)]
+        afresh: bool,
+        #[command(flatten)]
+        aimed: Aimed,
+    },
     /// Swap the agent, and go back if the new one does not answer
     Upgrade {
         /// Send the agent again, even if the machine has it
@@ -163,6 +178,10 @@ pub enum Command {
         #[command(flatten)]
         aimed: Aimed,
     },
+    /// Go back to the version that each minion had before
+    Rollback(Aimed),
+    /// Revoke the minions that have been silent for long
+    Prune(PruneArgs),
     /// Install a master, or change how minions verify it
     #[command(subcommand)]
     Master(MasterCommand),
@@ -218,7 +237,26 @@ pub struct Aimed {
     #[command(flatten)]
     pub targets: Targets,
     #[command(flatten)]
+    pub waves: WaveArgs,
+    #[command(flatten)]
     pub machine: MachineArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct PruneArgs {
+    /// How long a minion must have been gone, such as 30d
+    #[arg(long, value_name = "DURATION", value_parser = some_time)]
+    pub silent_for: Duration,
+    /// Revoke at most this many in one run
+    #[arg(long, value_name = "N", default_value = "10", value_parser = count_or_zero)]
+    pub max_removals: usize,
+    /// Go on although no minion at all answers
+    #[arg(long)]
+    pub allow_empty: bool,
+    #[command(flatten)]
+    pub run: RunArgs,
+    #[command(flatten)]
+    pub look: StatusArgs,
 }
 
 #[derive(Debug, Args)]

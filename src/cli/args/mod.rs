@@ -7,12 +7,13 @@ mod main;
 mod targets;
 mod tokens;
 mod values;
+mod waves;
 
 pub use self::estate::{AdoptArgs, DoctorArgs, HistoryArgs, RosterArgs};
 pub use self::inspection::{AuditArgs, PillarArgs};
 pub use self::main::{
     AgentCommand, Aimed, ChangeArgs, Cli, Command, CommonArgs, ConfigCommand, InstallArgs, MachineArgs, MasterCommand,
-    Named, RunArgs, Selection, SyncArgs,
+    Named, PruneArgs, RunArgs, Selection, SyncArgs,
 };
 pub use self::targets::{Patterns, Targets};
 pub use self::tokens::{CreateArgs, ServeArgs, TokenCommand, url_of};

@@ -42,6 +42,15 @@ impl Schedule {
         Some((index, self.machines[index].blocked_by.map_or(unblocked, Next::Blocked)))
     }
 
+    /// Once no machine is at work.
+    pub fn is_done(&self) -> bool {
+        self.ready.is_empty()
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.failures_left == Some(0)
+    }
+
     pub fn ended(&mut self, index: usize, succeeded: bool) {
         self.failures_left = self.failures_left.map(|left| left.saturating_sub(usize::from(!succeeded)));
         self.release(index, (!succeeded).then_some(index));

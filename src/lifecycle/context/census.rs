@@ -13,6 +13,7 @@ use crate::lifecycle::policy::drift::{Presence, wrong_grains};
 use crate::machine::Sighting;
 use crate::master::Roll;
 use crate::model::seconds_since_1970;
+use crate::state::Seen;
 
 /// By id; a silent minion is not in it.
 pub type Census = HashMap<String, Presence>;
@@ -59,13 +60,18 @@ impl Context {
         self.master().await?.call_roll(roll, heard).await.map(|()| census)
     }
 
-    /// Notes that these have answered now, and forgets any id that `has_gone`. It is only a reminder, so nothing fails for it.
-    pub async fn note_seen(&self, census: &Census, has_gone: impl Fn(&str) -> bool) {
-        let update = |times: &mut std::collections::BTreeMap<String, u64>| {
-            times.retain(|id, _| !has_gone(id));
-            times.extend(census.keys().map(|id| (id.clone(), seconds_since_1970())));
+    /// Notes who of the `asked` has answered now, and forgets any id that `has_gone`. Nothing fails for want of that.
+    pub async fn note_seen(&self, asked: &[String], census: &Census, has_gone: impl Fn(&str) -> bool) {
+        let now = seconds_since_1970();
+        let update = |Seen { answered, silent_since, .. }: &mut Seen| {
+            answered.retain(|id, _| !has_gone(id));
+            answered.extend(census.keys().map(|id| (id.clone(), now)));
+            silent_since.retain(|id, _| !has_gone(id) && !census.contains_key(id));
+            for id in asked.iter().filter(|id| !census.contains_key(*id)) {
+                silent_since.entry(id.clone()).or_insert(now);
+            }
         };
-        if !census.is_empty()
+        if !asked.is_empty()
             && !self.options.dry_run
             && let Err(error) = self.store.update_seen(&self.masters.to_string(), update).await
         {
@@ -75,7 +81,7 @@ impl Context {
 
     /// For each, the latest time at which it is known to have worked, in seconds since 1970.
     pub async fn last_seen(&self, ids: &[String]) -> Result<Vec<Option<u64>>> {
-        let noted = self.store.seen(&self.masters.to_string()).unwrap_or_default();
+        let noted = self.store.seen(&self.masters.to_string()).unwrap_or_default().answered;
         let cached = self.master().await?.cached_at(ids).await?;
         Ok(ids.iter().zip(cached).map(|(id, cached)| cached.max(noted.get(id).copied())).collect())
     }

@@ -5,7 +5,7 @@ use crate::lifecycle::phases::actions;
 use crate::lifecycle::phases::connect::{connect, probe};
 use crate::lifecycle::phases::install::{configure, preflight, push, start};
 use crate::lifecycle::phases::preseed::preseed;
-use crate::lifecycle::phases::prove::{prove, prove_device};
+use crate::lifecycle::phases::prove::{check_health, prove, prove_device};
 use crate::lifecycle::phases::survey::{announce, survey};
 use crate::lifecycle::policy::Goal;
 use crate::lifecycle::policy::decide::decide;
@@ -18,7 +18,7 @@ pub async fn enrol(tx: &mut Tx<'_>, goal: Goal) -> Flow<Outcome> {
     let facts = &probe(tx, machine).await?;
     let seen = survey(tx, machine, facts, goal).await?;
     let work = &decide(tx.plan, goal, &tx.cx.options, seen)?;
-    announce(tx, work).await?;
+    announce(tx, work, goal).await?;
     if work.changes.is_empty() {
         prove_device(tx, None).await?;
         return Ok(tx.has_proved(Outcome::Unchanged));
@@ -34,6 +34,7 @@ pub async fn enrol(tx: &mut Tx<'_>, goal: Goal) -> Flow<Outcome> {
     if work.outcome == Outcome::Enrolled {
         actions::after(tx, machine).await?;
     }
+    check_health(tx, machine).await?;
     tx.enter(Stage::Commit).await?;
     Ok(tx.has_proved(work.outcome))
 }

@@ -19,7 +19,7 @@ pub use self::visit::Errand;
 use super::context::Context;
 use super::phases::{actions, pillar};
 use super::policy::unsettled::Intent;
-use super::policy::{Goal, Removal};
+use super::policy::{Goal, Options, Removal};
 use super::report::Report;
 use super::tx::Tx;
 use crate::config::{Plan, Role};
@@ -36,14 +36,16 @@ pub enum Task {
 
 impl Task {
     /// Its name in the history.
-    fn command(&self, plan: &Plan) -> &'static str {
+    fn command(&self, plan: &Plan, options: &Options) -> &'static str {
         match self {
             Self::Enrol(Goal::Enrol) if plan.role == Role::Master => "master install",
             Self::Enrol(Goal::Enrol) | Self::Remove(_) | Self::Recover if plan.member.is_some() => "sync",
             Self::Enrol(Goal::Enrol) => "enrol",
             Self::Enrol(Goal::Rekey) => "rekey",
+            Self::Enrol(Goal::Upgrade) if options.rollback => "rollback",
             Self::Enrol(Goal::Upgrade) => "upgrade",
             Self::Enrol(Goal::Trust) | Self::Visit(_) => "master sign",
+            Self::Remove(Removal { only_key: Some(_), .. }) => "prune",
             Self::Remove(_) => "remove",
             Self::Recover => "recover",
         }
@@ -60,7 +62,7 @@ pub async fn run(cx: &Context, plan: &Plan, task: &Task) -> Report {
         Task::Remove(listed) => Intent::Remove(listed),
         Task::Recover => Intent::Resume,
     };
-    let mut tx = Tx::new(cx, plan, task.command(plan));
+    let mut tx = Tx::new(cx, plan, task.command(plan, &cx.options));
     let flow = async {
         tx.open(why).await?;
         match (task, role) {

@@ -31,6 +31,7 @@ pub async fn remove(tx: &mut Tx<'_>, listed: &Removal) -> Flow<Outcome> {
     removal.check_within(listed)?;
     take_up(tx, &removal, record.as_ref(), pending.as_ref()).await?;
     let holdings = if removal.revoke { cx.master().await?.holdings(&plan.id).await? } else { Holdings::default() };
+    listed.check_key(holdings.merged().accepted.as_ref())?;
     let has_key = (Keys { rejected: None, ..holdings.merged() }) != Keys::default();
     if record.is_none() && !has_key && removal.destroy.is_none() && !cx.overrides.sets("host") {
         return Ok(remove_nothing(tx, &removal).await?);

@@ -36,6 +36,10 @@ pub async fn acquire(tx: &mut Tx<'_>, goal: Goal) -> Flow<Found> {
             if let Some(record) = tx.known.record.as_ref().filter(|it| goal != Goal::Enrol || it.adopted.is_some()) {
                 cx.distrust_guessed_address(plan, record.login.as_ref(), &mut found.target);
             }
+            if cx.options.reimaged {
+                // known_hosts then decides, and nothing else may: whoever is believed gets the id.
+                (found.target.moved, found.target.settings.accept_new_host_key) = (true, false);
+            }
             return Ok(found);
         }
         None if plan.member.is_some() => {

@@ -28,6 +28,15 @@ pub async fn for_minion(tx: &Tx<'_>, facts: &Facts, goal: Goal, enrolled: bool) 
         return Ok(None);
     }
     let agent = missing(tx, facts, Some(&tx.cx.master().await?.facts.version)).await?;
+    let is_asked_now =
+        tx.cx.options.rollback || ["agent.version", "agent.file"].iter().any(|key| tx.cx.overrides.sets(key));
+    let recorded = tx.known.record.as_ref().filter(|_| enrolled && !is_asked_now);
+    if let Some(why) =
+        agent.as_ref().zip(recorded).and_then(|(agent, record)| policy::reverts_upgrade(tx.plan, agent, facts, record))
+    {
+        tx.events.warn(why);
+        return Ok(None);
+    }
     agent.iter().try_for_each(|_| policy::check_minion_can_swap(tx.plan, facts)).map(|()| agent)
 }
 

@@ -130,3 +130,29 @@ pub async fn prove_device(tx: &Tx<'_>, started: Option<&Machine>) -> Result<()> 
     let Some(machine) = started else { return Err(error) };
     Err(error.log(machine.diagnose().await?.log))
 }
+
+/// The admin's own test of a minion that has been changed.
+pub async fn check_health(tx: &Tx<'_>, machine: &Machine) -> Result<()> {
+    let Some(function) = tx.cx.options.check.first() else { return Ok(()) };
+    let job = Vec::from_iter(["provision.check"].into_iter().chain(tx.cx.options.check.iter().map(String::as_str)));
+    let (master, limit) = (tx.cx.master().await?, tx.plan.answer_timeout);
+    // It may take a while, and is seldom lost, since the minion has just answered.
+    let mut question = master.question(master.watch(&tx.plan.id), &job, Pace::resumed(limit * 2));
+    let answer = question.next_answer(Instant::now() + limit).await?;
+    machine.withdraw(&question.unanswered).await?;
+    let hint = "the change is undone; see what the check says on a minion that is as it was";
+    match answer {
+        Some(answer) if answer["passed"] == true => Ok(()),
+        Some(answer) => {
+            let said =
+                tx.cx.credentials.secrets.mask(&tx.plan.pillar).await(answer["said"].as_str().unwrap_or_default());
+            let lines = said.lines().take(15).map(|line| format!("{line:.400}"));
+            Err(Error::new(Code::CheckFailed, format!("the check {function} has failed")).hint(hint).log(lines))
+        }
+        None => {
+            let waited = humantime::format_duration(limit);
+            Err(Error::new(Code::CheckFailed, format!("the check {function} did not end within {waited}"))
+                .hint("the change is undone; a slow check needs a longer answer_timeout"))
+        }
+    }
+}

@@ -13,6 +13,7 @@ use crate::lifecycle::tx::{Flow, Tx};
 use crate::machine::{Facts, Machine, wheels_in};
 use crate::master::Master;
 use crate::model::{MinionId, Outcome, PublicPem};
+use crate::state::AgentChange;
 
 /// The master, if minions of `plan` can be enrolled into it.
 pub async fn fit_master<'a>(cx: &'a Context, plan: &Plan) -> Result<&'a Master> {
@@ -84,7 +85,7 @@ async fn given_key(cx: &Context, plan: &Plan) -> Result<Option<KeyPair>> {
 }
 
 /// Every refusal has come by the end of this.
-pub async fn announce(tx: &mut Tx<'_>, work: &Work) -> Flow<()> {
+pub async fn announce(tx: &mut Tx<'_>, work: &Work, goal: Goal) -> Flow<()> {
     let master = &tx.cx.master().await?.facts;
     if let Some(version) = work.version.as_ref().filter(|version| version.is_newer_than(&master.version)) {
         let risk = format!(
@@ -95,6 +96,11 @@ pub async fn announce(tx: &mut Tx<'_>, work: &Work) -> Flow<()> {
     }
     work.warnings.iter().for_each(|warning| tx.events.warn(warning));
     (tx.report.trust, tx.report.agent_version) = (Some(master.trust()), work.version.clone());
+    let earlier = tx.known.record.as_ref().and_then(|record| record.agent_change.clone());
+    let change = work.former_version.clone().zip(work.version.clone()).filter(|_| !tx.cx.options.rollback);
+    let change = change.map(|(from, to)| AgentChange { from, to, by_upgrade: goal == Goal::Upgrade });
+    // A new holder of the id has no past.
+    tx.record_mut().agent_change = change.or(earlier).filter(|_| work.outcome != Outcome::Enrolled);
     let former = tx.known.record.clone().filter(|_| work.config_mark.is_none());
     let (adopted, mark) = former.map_or((None, None), |record| (record.adopted, record.config));
     (tx.record_mut().adopted, tx.record_mut().config) = (adopted, work.config_mark.clone().or(mark));
@@ -107,7 +113,8 @@ pub async fn announce(tx: &mut Tx<'_>, work: &Work) -> Flow<()> {
         tx.plan.extensions.wheels.as_deref().map(wheels_in).transpose()?;
     }
     let first_actions = if work.outcome == Outcome::Enrolled { actions::listed(tx.plan)? } else { Vec::new() };
-    tx.propose(work.changes.iter().cloned().chain(first_actions))?;
+    let check = tx.cx.options.check.first().map(|function| format!("check it with {function}"));
+    tx.propose(work.changes.iter().cloned().chain(first_actions).chain(check))?;
     if work.take_over {
         tx.events.note(format!("taking it over: {}", work.changes.join("; ")));
     }

@@ -7,6 +7,7 @@ use crate::config::{AgentChoice, AgentSettings, Plan, Requirement, Transfer};
 use crate::error::{Code, Error, Result};
 use crate::machine::Facts;
 use crate::model::Version;
+use crate::state::Record;
 
 /// The newest release of each line that provision has been tested with.
 const LATEST_KNOWN: [&str; 3] = ["3006.29", "3007.16", "3008.4"];
@@ -74,6 +75,17 @@ pub fn is_open_for_minion(plan: &Plan, goal: Goal, facts: &Facts, enrolled: bool
         // Upgrading the master must not make the next run upgrade a fleet.
         (.., Goal::Enrol) => Ok(plan.proxy.is_none() && !(by_default && (enrolled || facts.master.service.defined))),
     }
+}
+
+/// A warning, if settings that are older than an `upgrade` would take that back. salt-cloud's maps often name a version.
+pub fn reverts_upgrade(plan: &Plan, agent: &NewAgent, facts: &Facts, record: &Record) -> Option<String> {
+    let (change, installed) = (record.agent_change.as_ref()?, facts.installed.as_ref()?.version.as_ref()?);
+    let is_upgraded =
+        change.by_upgrade && change.to.is_newer_than(&change.from) && change.to.upstream() == installed.upstream();
+    let (id, wanted) = (&plan.id, agent.version());
+    (is_upgraded && plan.agent.choice != AgentChoice::MastersVersion && installed.is_newer_than(wanted)).then(|| {
+        format!("its settings ask for Salt {wanted}, but it keeps the {installed} that `upgrade` gave it; correct script_args or agent.version, or run `provision rollback {id}`")
+    })
 }
 
 pub fn check_minion_can_swap(plan: &Plan, facts: &Facts) -> Result<()> {

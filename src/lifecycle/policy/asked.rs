@@ -5,6 +5,12 @@ pub struct Options {
     pub replace: bool,
     pub takeover: bool,
     pub reinstall: bool,
+    /// The machines may have other host keys than those on record, if known_hosts has them.
+    pub reimaged: bool,
+    /// The upgrade is to each minion's former version.
+    pub rollback: bool,
+    /// A Salt function and its arguments, which must pass before a change is committed. Empty for none.
+    pub check: Vec<String>,
     pub keep_on_failure: bool,
     pub dry_run: bool,
     /// Ask for no confirmation.

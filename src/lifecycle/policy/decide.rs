@@ -42,6 +42,8 @@ pub struct Work {
     pub damage: Option<Damage>,
     /// Of the agent that it will run.
     pub version: Option<Version>,
+    /// Of the agent that it has, if that is another.
+    pub former_version: Option<Version>,
     /// The key that the machine keeps; `None` to mint one.
     pub kept_key: Option<PublicPem>,
     /// The user's own key pair, in place of a new one.
@@ -97,6 +99,9 @@ pub fn decide(plan: &Plan, goal: Goal, options: &Options, seen: Seen<'_>) -> Res
         warnings,
         extensions: agent::missing_extensions(plan, goal, facts, seen.agent.is_some())?,
         version: seen.agent.as_ref().map(NewAgent::version).or(installed).cloned(),
+        former_version: installed
+            .map(Version::upstream)
+            .filter(|old| seen.agent.as_ref().is_some_and(|new| new.version().upstream() != *old)),
         agent: seen.agent,
         damage: seen.damage,
         kept_key: own_key.filter(|_| goal != Goal::Rekey),

@@ -9,6 +9,7 @@ pub mod diagnosis;
 mod differences;
 pub mod drift;
 pub mod masters;
+pub mod prune;
 mod removal;
 pub mod standing;
 pub mod sync;

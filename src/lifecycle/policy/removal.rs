@@ -4,6 +4,7 @@ use super::asked::Options;
 use crate::config::Plan;
 use crate::error::{Code, Error, Result};
 use crate::master::Locations;
+use crate::model::PublicPem;
 use crate::state::{Journal, Record};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -19,6 +20,8 @@ pub struct Removal {
     pub remove_files: bool,
     pub purge: bool,
     pub shut_down: bool,
+    /// It was listed for the silence of this very key.
+    pub only_key: Option<PublicPem>,
 }
 
 impl Removal {
@@ -49,6 +52,7 @@ impl Removal {
             shut_down: destroy.is_none() && revoke && plan.actions.shutdown_on_destroy && !is_proxy,
             host: host.cloned(),
             destroy,
+            only_key: None,
         }
     }
 
@@ -80,6 +84,15 @@ impl Removal {
         }
         let message = format!("it has changed since it was listed: this would now {}", self.steps().join(", and "));
         Err(Error::new(Code::Busy, message).hint("run this again, if that is what you want"))
+    }
+
+    pub fn check_key(&self, accepted: Option<&PublicPem>) -> Result<()> {
+        if self.only_key.as_ref().zip(accepted).is_some_and(|(listed, accepted)| listed != accepted) {
+            return Err(
+                Error::new(Code::Busy, "it has been given another key since it was listed").hint("run this again")
+            );
+        }
+        Ok(())
     }
 
     /// Whether a machine that stays must be remembered: `sync` may list it, or it has things that only we know of.

@@ -12,6 +12,8 @@ from typing import Any
 from bridge_config import Options
 from bridge_wire import BridgeError, send
 
+# No function of Salt's: its arguments are one, with the words that `salt` would be given.
+CHECK = "provision.check"
 LARGEST_ANSWER = 128 << 10
 # Enough to see that an id has a clone.
 MOST_ANSWERS_OF_ONE_ID = 4
@@ -29,6 +31,11 @@ def bounded(answer: Any) -> Any:
 def _is_shallow(value: Any, levels: int) -> bool:
     inner = value.values() if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else ()
     return all(levels > 0 and _is_shallow(each, levels - 1) for each in inner)
+
+
+def has_passed(returned: dict[str, Any]) -> bool:
+    """Many functions say no with False, and still exit 0."""
+    return returned.get("retcode") == 0 and returned.get("success") is not False and returned.get("return") is not False
 
 
 def outline(returned: Any) -> Any:
@@ -107,7 +114,11 @@ class Bus:
             return
         job, minion = tag[2], tag[4]
         if job in self.our_jobs:
-            value = outline(data.get("return")) if self.our_jobs[job] == "state.apply" else data.get("return")
+            value = data.get("return")
+            if self.our_jobs[job] == "state.apply":
+                value = outline(value)
+            elif self.our_jobs[job] == CHECK:
+                value = {"passed": has_passed(data), "said": str(value)[:2000]}
             send("returned", {"minion": minion, "job": job, "value": value})
         elif self.roll_calls.get(job, {}).get(minion) and data.get("id") == minion:
             self.roll_calls[job][minion] -= 1
@@ -123,6 +134,10 @@ class Bus:
         job = self._new_job(is_unique=function != "state.apply")
         # Ours before it is sent, since the answer can overtake the master's reply.
         self.our_jobs[job] = function
+        if function == CHECK:
+            import salt.utils.args
+
+            function, arguments = arguments[0], salt.utils.args.parse_input(arguments[1:])
         return self._send(job, [minion], function, arguments)
 
     def call_roll(self, minions: list[str], functions: list[str], arguments: list[list[Any]]) -> str:

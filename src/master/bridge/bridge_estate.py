@@ -38,6 +38,15 @@ class Estate:
 
         return list(map(updated, minions))
 
+    def accepted_at(self, minions: list[str]) -> list[int | None]:
+        def written(minion: str) -> int | None:
+            if isinstance(self.store, FileStore):
+                with contextlib.suppress(OSError):
+                    return int((self.store.shared / "minions" / minion).stat().st_mtime)
+            return None
+
+        return list(map(written, minions))
+
     def checkup(self) -> dict[str, Any]:
         folders = [self.options[name] for name in ("cachedir", "pki_dir")]
         keys = (self.store.shared / "minions").glob("*") if isinstance(self.store, FileStore) else []

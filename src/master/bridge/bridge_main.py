@@ -51,6 +51,7 @@ def start(config_dir: str, purpose: str) -> dict[str, Callable[..., Any]]:
         "all_ids": store.all_ids,
         "keys_of": estate.keys_of,
         "cached_at": estate.cached_at,
+        "accepted_at": estate.accepted_at,
         "checkup": estate.checkup,
         "match": functools.partial(bridge_targets.match, options, store),
         "provide_signing_key": OwnKeys(options).provide_signing_key,

@@ -110,6 +110,7 @@ impl Host {
     pub fn answer(&self, function: &str, arguments: &Value, pillar: Option<&String>) -> Value {
         match function {
             "test.ping" | "test.true" => true.into(),
+            "provision.check" => json!({"passed": arguments[0] == "test.true", "said": "False"}),
             "state.running" => json!([]),
             "test.version" => self.disk.agent.as_ref().unwrap().0.clone().into(),
             "file.read" => self

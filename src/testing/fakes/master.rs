@@ -46,7 +46,7 @@ impl Master {
             }
             "all_ids" => return self.keys.keys().cloned().collect(),
             "keys_of" => return asked().map(|id| json!(self.keys.get(id).cloned().unwrap_or_default())).collect(),
-            "cached_at" => return asked().map(|_| Value::Null).collect(),
+            "cached_at" | "accepted_at" => return asked().map(|_| Value::Null).collect(),
             "checkup" => {
                 let time = crate::model::seconds_since_1970();
                 return json!({"time": time, "request_ttl": 0, "full_folders": [], "closed_ports": [], "unreadable_keys": []});
