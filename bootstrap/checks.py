@@ -122,6 +122,33 @@ def mint(bits: str, private_path: str, public_path: str) -> None:
             file.write(content)
 
 
+def jobs(folder: str, seconds: str) -> None:
+    """Wait for the minion's running jobs, other than our couriers, and name those that outlast the wait."""
+    import contextlib
+    import time
+    from pathlib import Path
+
+    import msgpack
+
+    def running() -> list[str]:
+        functions = []
+        for path in Path(folder).glob("*"):
+            # A job may end meanwhile, and a killed one leaves its file.
+            with contextlib.suppress(OSError, ValueError, KeyError):
+                content = path.read_bytes()
+                job = msgpack.unpackb(content, strict_map_key=False, unicode_errors="replace")
+                command = Path(f"/proc/{job['pid']}/cmdline").read_bytes()
+                if b"salt" in command and b"/run/provision-watchdog" not in content:
+                    functions.append(job["fun"])
+        return functions
+
+    deadline = time.monotonic() + int(seconds)
+    while running() and time.monotonic() < deadline:
+        time.sleep(0.2)
+    for function in running():
+        say("running_job", function)
+
+
 def read_yaml(path: str) -> dict[str, Any]:
     import salt.utils.yaml
 
@@ -144,7 +171,8 @@ def config(drop_in: str, pki: str, proxy: str, applied_grains: str) -> None:
         if proxy
         else salt.config.minion_config("/etc/salt/minion")
     )
-    required = {name: ours[name] for name in OURS_TO_DECIDE}
+    # An adopted minion has no file of ours.
+    required = {name: ours[name] for name in OURS_TO_DECIDE if name in ours}
     for name, value in dict(required, open_mode=False, pki_dir=pki).items():
         if used[name] != value:
             say("overruled", name)
@@ -158,7 +186,7 @@ def config(drop_in: str, pki: str, proxy: str, applied_grains: str) -> None:
         pwd.getpwnam(used["user"])
     except KeyError:
         return say("no_user", used["user"])
-    for path in (drop_in, pki, *(f"{pki}/{name}" for name in os.listdir(pki))):
+    for path in filter(os.path.exists, (drop_in, pki, *(f"{pki}/{name}" for name in os.listdir(pki)))):
         shutil.chown(path, used["user"])
 
 
@@ -178,7 +206,7 @@ def has_grains(current: str, applied: str) -> None:
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
-    each.__name__: each for each in (trial, load, edits, key, mint, config, grains, has_grains)
+    each.__name__: each for each in (trial, load, edits, key, mint, jobs, config, grains, has_grains)
 }
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ RUN_FOLDER=/etc/.provision-run
 own_run() {
   read_process $$
   read -r boot </proc/sys/kernel/random/boot_id
-  echo "$1 $$ $started $boot" >"$RUN_FOLDER/owner.new"
+  echo "$1 $$ $started $boot" >"$RUN_FOLDER/owner.new" || return
   flush "$RUN_FOLDER/owner.new"
   mv "$RUN_FOLDER/owner.new" "$RUN_FOLDER/owner"
 }

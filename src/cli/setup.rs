@@ -53,6 +53,7 @@ fn overrides(common: &CommonArgs, machine: &MachineArgs) -> Result<Overrides> {
     common.set.iter().try_for_each(|assignment| overrides.assign(assignment))?;
     for (flag, key, value) in [
         ("--host", "host", &machine.host),
+        ("--via", "via", &machine.via),
         ("-J", "ssh.jump", &machine.jump),
         ("-F", "ssh.config", &machine.ssh_config),
         ("--host-key", "ssh.host_key", &machine.host_key),

@@ -65,8 +65,12 @@ impl Opening {
         Ok(Arc::new(Context {
             masters: self.locate_masters(&settings)?,
             settings: Arc::new(settings),
+            options: Options {
+                names_host: self.overrides.sets("host"),
+                names_way: self.overrides.sets("via"),
+                ..self.options
+            },
             overrides: self.overrides,
-            options: self.options,
             providers: Arc::new(Providers::new(store.clone(), self.custom)),
             store,
             agents: Arc::new(Agents::new(&folder(self.cache.as_deref(), "/var/cache", "XDG_CACHE_HOME", ".cache")?)),

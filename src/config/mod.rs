@@ -40,7 +40,7 @@ pub use inventory::{Contents, Entry, Inventory, Listing};
 pub use limits::Limits;
 pub use overrides::Overrides;
 pub use pillar::Pillar;
-pub use plan::{Keygen, Plan, Role};
+pub use plan::{Keygen, Plan, Role, Via};
 pub use read::{expand_home, parse_duration, typed_id};
 pub use resolved::{Explained, MASK, Resolved, masked, may_be_secret};
 pub use salt::{Remarks, Rendered, Template, read_table};

@@ -47,6 +47,8 @@ pub const KEYS: &[&str] = &[
     "wait",
     "timeout",
     "answer_timeout",
+    "confirm_timeout",
+    "via",
     "master_python",
     "masters",
     "agent.version",
@@ -146,6 +148,9 @@ pub struct Plan {
     pub wait: Option<Duration>,
     pub timeout: Option<Duration>,
     pub answer_timeout: Duration,
+    /// How long a machine that is changed over Salt waits to hear from us.
+    pub confirm_timeout: Duration,
+    pub via: Option<Via>,
 }
 
 /// What a machine is to become.
@@ -228,6 +233,8 @@ impl Plan {
             wait: node.get("wait")?,
             timeout: node.get("timeout")?,
             answer_timeout: node.get("answer_timeout")?.unwrap_or(Duration::from_secs(90)),
+            confirm_timeout: node.get("confirm_timeout")?.map_or(Duration::from_secs(300), |ConfirmTimeout(time)| time),
+            via: node.get("via")?,
         })
     }
 
@@ -316,6 +323,31 @@ impl FromNode for Keygen {
             "target" => Ok(Self::Target),
             _ => Err("must be \"local\" or \"target\"".into()),
         }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Via {
+    Ssh,
+    Salt,
+}
+
+impl FromNode for Via {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        match String::from_node(node)?.as_str() {
+            "ssh" => Ok(Self::Ssh),
+            "salt" => Ok(Self::Salt),
+            _ => Err("must be \"ssh\" or \"salt\"".into()),
+        }
+    }
+}
+
+struct ConfirmTimeout(Duration);
+
+impl FromNode for ConfirmTimeout {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        let time = Some(Duration::from_node(node)?).filter(|time| (20..=86400).contains(&time.as_secs()));
+        time.map(Self).ok_or_else(|| "must be from 20 s to a day".into())
     }
 }
 

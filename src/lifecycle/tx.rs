@@ -59,7 +59,14 @@ impl<'a> Tx<'a> {
     /// Nothing is locked until it is opened.
     pub fn new(cx: &'a Context, plan: &'a Plan, command: &'static str) -> Self {
         let (events, record) = (cx.events.about(&plan.id), Record::of(plan, Some(cx.masters.to_string())));
-        let journal = Journal { run: random_token(), record, steps: Vec::new(), proved: false, deadline: None };
+        let journal = Journal {
+            run: random_token(),
+            record,
+            steps: Vec::new(),
+            proved: false,
+            deadline: None,
+            goes_back_by: None,
+        };
         Self {
             cx,
             plan,
@@ -289,7 +296,8 @@ impl<'a> Tx<'a> {
             return error;
         }
         run.announce(Stage::Undo);
-        let keep = self.cx.options.keep_on_failure;
+        // A watchdog would not keep it.
+        let keep = self.cx.options.keep_on_failure && !run.journal.is_over_salt();
         if let Some(machine) =
             run.journal.record.instance_id().cloned().filter(|_| keep && run.journal.has_half_made_machine())
         {

@@ -8,6 +8,7 @@ use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::library::LIBRARY;
 use crate::error::Result;
+use crate::model::PublicPem;
 use crate::ssh::{Call, Connection, Reply, RootShell};
 
 /// What a call reads, once it has asked for it.
@@ -25,6 +26,17 @@ pub trait Channel: Send + Sync {
     /// The address from which the machine saw us come.
     async fn client_address(&self) -> Result<Option<String>>;
     async fn close(&self);
+}
+
+/// A channel through the machine's own minion, which a call may stop.
+#[async_trait]
+pub trait Relay: Channel {
+    fn expect_key(&self, key: &PublicPem);
+    fn be_patient(&self, patience: Duration);
+    /// Returns as soon as the machine has the call.
+    async fn hand_over(&self, call: &Call) -> Result<()>;
+    /// The reply to the call that was handed over.
+    async fn collect(&self) -> Result<Reply>;
 }
 
 pub struct SshChannel {

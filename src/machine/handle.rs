@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::io::AsyncRead;
 
-use super::channel::{Channel, Input};
+use super::channel::{Channel, Input, Relay};
 use crate::error::{Code, Error, Result};
 use crate::fault;
 use crate::model::{AgentFolder, MinionId};
@@ -15,6 +15,8 @@ use crate::ssh::{Call, Reply};
 #[derive(Clone)]
 pub struct Machine {
     pub(super) channel: Arc<dyn Channel>,
+    /// The same, if it goes through the machine's minion.
+    pub(super) relay: Option<Arc<dyn Relay>>,
     /// The proxy minion that is meant, in place of the machine's own.
     pub(super) proxy: Option<MinionId>,
     /// Where a first agent is to go.
@@ -24,10 +26,20 @@ pub struct Machine {
 
 impl Machine {
     pub fn new(channel: Arc<dyn Channel>, proxy: Option<&MinionId>, agent_folder: &AgentFolder) -> Self {
-        Self { channel, proxy: proxy.cloned(), agent_folder: agent_folder.clone(), has_nonce: Arc::default() }
+        Self {
+            channel,
+            relay: None,
+            proxy: proxy.cloned(),
+            agent_folder: agent_folder.clone(),
+            has_nonce: Arc::default(),
+        }
     }
 
-    fn addressed(&self, call: Call) -> Call {
+    pub fn over_salt(relay: Arc<dyn Relay>, agent_folder: &AgentFolder) -> Self {
+        Self { relay: Some(relay.clone()), ..Self::new(relay, None, agent_folder) }
+    }
+
+    pub(super) fn addressed(&self, call: Call) -> Call {
         let proxy = self.proxy.as_ref().map_or_else(Call::default, |id| Call::new("use_proxy", &[id.as_str()]));
         proxy.then("locate_agent", &[self.agent_folder.as_str()]).and(call)
     }
@@ -58,7 +70,7 @@ impl Machine {
     }
 }
 
-fn succeeded(doing: &str, reply: Reply) -> Result<Reply> {
+pub(super) fn succeeded(doing: &str, reply: Reply) -> Result<Reply> {
     if reply.status == 0 {
         return Ok(reply);
     }

@@ -31,6 +31,10 @@ pub(super) static LIBRARY: LazyLock<String> = LazyLock::new(|| {
     format!("{shell}\nCHECKS={}\nEXTEND={}", quote(scripts!["checks.py"]), quote(scripts!["extend.py"]))
 });
 
+/// The same for a machine that is reached over Salt.
+pub(super) static WATCHDOG_LIBRARY: LazyLock<String> =
+    LazyLock::new(|| format!("{}\n{}", *LIBRARY, scripts!["watchdog.sh", "spare-key.sh"]));
+
 /// What `Sighting` reads, as a script that needs nothing else.
 pub(super) fn inspection() -> String {
     whole(scripts!["common.sh", "service-state.sh", "inspect.sh"], &Call::new("inspect_own_minion", &[]))

@@ -2,6 +2,7 @@
 
 mod actions;
 mod channel;
+mod courier;
 mod damage;
 mod examination;
 mod extensions;
@@ -13,14 +14,14 @@ mod library;
 mod master;
 mod minion_config;
 mod orders;
+mod over_salt;
 mod sighting;
 mod steps;
 pub mod yaml;
 
 pub use actions::{COMMAND_TIMEOUT, FileCopy, Ran};
-#[cfg(test)]
-pub use channel::Input;
-pub use channel::{Channel, SshChannel};
+pub use channel::{Channel, Input, Relay, SshChannel};
+pub use courier::{Answer, Courier, Order};
 pub use damage::Damage;
 pub use examination::{Examination, LoadedConfig};
 pub use extensions::wheels_in;

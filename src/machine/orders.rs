@@ -34,7 +34,7 @@ pub enum NewKey {
     OnMachine {
         bits: u16,
     },
-    /// A machine that joins has made it already.
+    /// A machine that joins, or is reached over Salt, has made it already.
     Waiting,
 }
 

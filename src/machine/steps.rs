@@ -13,7 +13,7 @@ use crate::error::{Code, Error, OrFail, Result};
 use crate::event::{Event, Events};
 use crate::keygen;
 use crate::model::{PublicPem, Version};
-use crate::ssh::Call;
+use crate::ssh::{Call, Reply};
 
 /// A secret that only this machine has, and where.
 pub struct Nonce {
@@ -32,7 +32,8 @@ impl Machine {
     }
 
     pub async fn begin(&self, run: &str, facts: &Facts) -> Result<()> {
-        self.call("begin", Call::new("begin_run", &[run, orders::probed_key(facts)])).await.map(drop)
+        let call = Call::new("begin_run", &[run, orders::probed_key(facts)]);
+        self.call("begin", if self.relay.is_some() { call.then("guard_run", &[run]) } else { call }).await.map(drop)
     }
 
     pub async fn push(&self, agent: &Agent, file: &Path, payload: &Payload, events: &Events) -> Result<()> {
@@ -70,23 +71,10 @@ impl Machine {
     /// Returns the public half of any new key.
     pub async fn configure(&self, files: &Files<'_>, facts: &Facts, events: &Events) -> Result<Option<PublicPem>> {
         let reply = self.call("write the minion's files", orders::configure(files, facts, self.proxy.as_ref())).await?;
-        if let Some(backup) = reply.get("backup") {
-            events.note(format!("its old keys and config are kept on it, in {backup}"));
-        }
-        if let Some(folder) = reply.get("edits") {
-            events.warn(format!("the files that were changed in its agent are kept in {folder:.300}"));
-        }
-        reply
-            .all("restarted")
-            .for_each(|service| events.note(format!("{service} runs from the same agent, and was restarted")));
-        orders::judge_configuration(&reply, events)?;
+        tell_of_configuration(&reply, events)?;
         let public_half = |key: &NewKey| match key {
             NewKey::Minted(key) => Ok(key.public.clone()),
-            NewKey::OnMachine { .. } | NewKey::Waiting => {
-                keygen::read_public(&reply.text("minted").unwrap_or_default()).ok_or_else(|| {
-                    Error::new(Code::Machine, "what the machine made is not an RSA key").hint("set keygen to \"local\"")
-                })
-            }
+            NewKey::OnMachine { .. } | NewKey::Waiting => minted_key(&reply),
         };
         files.key.map(public_half).transpose()
     }
@@ -166,4 +154,23 @@ impl Machine {
         }
         Ok(())
     }
+}
+
+pub(super) fn tell_of_configuration(reply: &Reply, events: &Events) -> Result<()> {
+    if let Some(backup) = reply.get("backup") {
+        events.note(format!("its old keys and config are kept on it, in {backup}"));
+    }
+    if let Some(folder) = reply.get("edits") {
+        events.warn(format!("the files that were changed in its agent are kept in {folder:.300}"));
+    }
+    reply
+        .all("restarted")
+        .for_each(|service| events.note(format!("{service} runs from the same agent, and was restarted")));
+    orders::judge_configuration(reply, events)
+}
+
+pub(super) fn minted_key(reply: &Reply) -> Result<PublicPem> {
+    keygen::read_public(&reply.text("minted").unwrap_or_default()).ok_or_else(|| {
+        Error::new(Code::Machine, "what the machine made is not an RSA key").hint("set keygen to \"local\"")
+    })
 }

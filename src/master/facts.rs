@@ -1,4 +1,5 @@
 use std::net::IpAddr;
+use std::path::PathBuf;
 
 use serde::Deserialize;
 
@@ -19,6 +20,8 @@ pub struct Facts {
     pub own_pki_dir: Option<String>,
     #[serde(default)]
     pub in_cluster: bool,
+    /// The first folder that it serves as `base`.
+    pub file_root: Option<PathBuf>,
     pub interface: String,
     pub publish_port: u16,
     pub return_port: u16,

@@ -47,6 +47,10 @@ impl Link {
         self.facts.address().or(self.host.as_deref())
     }
 
+    pub(super) fn is_here(&self) -> bool {
+        self.host.is_none()
+    }
+
     /// As the master has them: one that something else enrolled need not be a valid [`MinionId`].
     pub async fn accepted_ids(&self) -> Result<Vec<String>> {
         self.client.request("accepted_ids", json!({})).await

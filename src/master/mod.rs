@@ -15,6 +15,7 @@ mod pillar;
 mod question;
 mod render;
 mod roll_call;
+mod served;
 mod setup;
 mod state_run;
 

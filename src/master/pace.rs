@@ -24,6 +24,11 @@ impl Pace {
         Self { due: Duration::from_secs(6).min(limit / 2), interval: PATIENT, ..Self::at_once(limit) }
     }
 
+    /// For a job that may take some seconds on the minion.
+    pub fn unhurried(limit: Duration) -> Self {
+        Self { interval: PATIENT + SOON * 2, ..Self::at_once(limit) }
+    }
+
     /// For a minion that has been silent for `waited` already.
     pub fn resumed(waited: Duration) -> Self {
         Self { due: Duration::ZERO, interval: SOON.max(waited / 4), last_call: Duration::ZERO }

@@ -54,6 +54,9 @@ pub struct Removing {
     /// The minion's files were to stay on the machine, whatever the settings say later.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keep_files: bool,
+    /// The machine was to be told over Salt, before its key was revoked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_order: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -68,6 +71,9 @@ pub struct Journal {
     /// A join has no process of its own. Until this time, in seconds since 1970, it may still prove itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deadline: Option<u64>,
+    /// Only in a run over Salt: about when a machine whose minion is silent goes back by itself, likewise. 0 before the restart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub goes_back_by: Option<u64>,
 }
 
 impl Stored for Journal {}
@@ -75,6 +81,10 @@ impl Stored for Journal {}
 impl Journal {
     pub fn is_joining(&self, now: u64) -> bool {
         self.deadline.is_some_and(|deadline| deadline > now)
+    }
+
+    pub fn is_over_salt(&self) -> bool {
+        self.goes_back_by.is_some()
     }
 
     pub fn removing(&self) -> Option<&Removing> {

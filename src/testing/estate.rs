@@ -125,7 +125,10 @@ fn a_minion_that_claims_anothers_address_gains_nothing() {
     admin.world.get().hosts.get_mut("metal").unwrap().disk.is_running = false;
     admin.run("doctor web-2").says("web-2 does not answer");
     assert_eq!(admin.run("-d web-1").succeeds().listing, ["web-1: revoke its key, and DESTROY the machine 1 at one"]);
-    assert_eq!(admin.run("-d web-2").succeeds().listing, ["web-2: revoke its key"]);
+    assert_eq!(
+        admin.run("-d web-2").succeeds().listing,
+        ["web-2: revoke its key, and remove the minion from its machine, over Salt"]
+    );
     assert!(admin.world.get().servers.contains_key(&("one".into(), "2".into())));
     admin.run("sync").says("it was revoked with -d");
 }

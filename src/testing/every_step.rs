@@ -117,8 +117,21 @@ fn installing_no_minion() {
     check(&[], "master-install web-1 host=metal");
 }
 
+const ADOPTED: &[&str] = &[ENROLLED[0], "lose-records", "adopt web-1"];
+
+#[test]
+fn rekeying_over_salt() {
+    check(ADOPTED, "rekey web-1");
+}
+
+#[test]
+fn upgrading_and_converging_over_salt() {
+    check(ADOPTED, "upgrade web-1 agent.version=3006.29");
+    check(ADOPTED, "-p saltify web-1 grains.role=db pillar.role=db");
+}
+
 #[test]
 fn changing_what_was_adopted() {
-    check(&[ENROLLED[0], "lose-records", "adopt web-1"], "rekey web-1 host=metal");
-    check(&[ENROLLED[0], "lose-records", "adopt web-1"], "-d web-1");
+    check(ADOPTED, "rekey web-1 host=metal");
+    check(ADOPTED, "-d web-1");
 }

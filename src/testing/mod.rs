@@ -10,6 +10,7 @@ mod faults;
 mod history;
 mod invariants;
 mod model;
+mod over_salt;
 mod plans;
 mod states;
 mod waves;

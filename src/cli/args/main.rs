@@ -416,6 +416,10 @@ pub struct MachineArgs {
     #[arg(long, value_name = "[USER@]HOST[:PORT]")]
     pub host: Option<String>,
 
+    /// How to reach a minion to change it [default: ssh if a login is on record]
+    #[arg(long, value_name = "ssh|salt", value_parser = ["ssh", "salt"], hide_possible_values = true)]
+    pub via: Option<String>,
+
     /// SSH key to log in with
     #[arg(short = 'i', value_name = "KEY")]
     pub identity: Vec<String>,

@@ -6,6 +6,7 @@ mod looked_up;
 mod network;
 mod planning;
 mod recorded;
+mod salt_relay;
 mod shared;
 mod target;
 mod turns;

@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::salt_relay::SaltRelay;
+use crate::config::Plan;
 use crate::error::Result;
 use crate::event::Events;
-use crate::machine::{Channel, SshChannel};
-use crate::master::{self, Location, Pipes};
+use crate::machine::{Channel, Relay, SshChannel};
+use crate::master::{self, Location, Master, Pipes};
+use crate::model::PublicPem;
 use crate::ssh::{Connection, Credentials, KnownKeys, Target};
 
 /// A login that has worked.
@@ -22,6 +25,8 @@ pub struct Session {
 pub trait Network: Send + Sync {
     async fn log_in(&self, target: &Target, events: &Events) -> Result<Session>;
     async fn bridge(&self, location: &Location, purpose: &'static str, events: &Events) -> Result<Pipes>;
+    /// To the holder of `key` among the minions of `master`.
+    fn relay(&self, master: &Arc<Master>, plan: &Plan, key: &PublicPem) -> Arc<dyn Relay>;
 }
 
 pub struct RealNetwork(pub Arc<Credentials>);
@@ -36,5 +41,9 @@ impl Network for RealNetwork {
 
     async fn bridge(&self, location: &Location, purpose: &'static str, events: &Events) -> Result<Pipes> {
         master::launch(location, purpose, &self.0, events).await
+    }
+
+    fn relay(&self, master: &Arc<Master>, plan: &Plan, key: &PublicPem) -> Arc<dyn Relay> {
+        Arc::new(SaltRelay::new(master.clone(), &plan.id, key, plan.confirm_timeout))
     }
 }

@@ -39,23 +39,27 @@ pub struct Context {
     pub masters: Locations,
     pub turns: Arc<Turns>,
     pub looked_up: Arc<LookedUp>,
-    pub master: OnceCell<Result<Master>>,
+    pub master: OnceCell<Result<Arc<Master>>>,
 }
 
 impl Context {
     /// The bridge is started on first use, once.
     pub async fn master(&self) -> Result<&Master> {
+        self.shared_master().await.map(Arc::as_ref)
+    }
+
+    pub async fn shared_master(&self) -> Result<&Arc<Master>> {
         self.master.get_or_init(|| self.open_master()).await.as_ref().map_err(Error::clone)
     }
 
     /// A failure is not remembered, since this command may be about to install the master.
     pub async fn master_if_any(&self) -> Option<&Master> {
-        self.master.get_or_try_init(async || self.open_master().await.map(Ok)).await.ok()?.as_ref().ok()
+        self.master.get_or_try_init(async || self.open_master().await.map(Ok)).await.ok()?.as_deref().ok()
     }
 
     /// Boxed, or each future that may need the master would hold this one, and a debug build's stack would run out.
-    fn open_master(&self) -> BoxFuture<'_, Result<Master>> {
-        self.open_masters().boxed()
+    fn open_master(&self) -> BoxFuture<'_, Result<Arc<Master>>> {
+        self.open_masters().map(|opened| opened.map(Arc::new)).boxed()
     }
 
     async fn open_masters(&self) -> Result<Master> {
@@ -117,7 +121,7 @@ impl Context {
     /// For work with a master that was restarted, which Ctrl-C no longer stops if it is `undoing`.
     pub fn with_master(&self, master: Master, undoing: bool) -> Self {
         let cancel = if undoing { CancellationToken::new() } else { self.cancel.clone() };
-        Self { cancel, master: OnceCell::new_with(Some(Ok(master))), ..self.renewed() }
+        Self { cancel, master: OnceCell::new_with(Some(Ok(master.into()))), ..self.renewed() }
     }
 
     /// For a command that runs for days: it has forgotten the master, and all that was looked up or has failed.

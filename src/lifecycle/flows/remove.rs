@@ -1,9 +1,11 @@
 //! `-d`: revokes an id, and destroys its machine or takes the minion off it.
 
 use crate::config::{Driver, Plan};
-use crate::error::{Class, Result};
+use crate::error::{Class, Code, Error, Result};
 use crate::lifecycle::context::Context;
 use crate::lifecycle::phases::acquire::{chosen_instance, locate, spared};
+use crate::lifecycle::phases::over_salt;
+use crate::lifecycle::phases::prove::RUNNING_MINION_TIMEOUT;
 use crate::lifecycle::policy::Removal;
 use crate::lifecycle::settle::removal::{self, Visit};
 use crate::lifecycle::tx::{Flow, Tx};
@@ -45,9 +47,10 @@ pub async fn remove(tx: &mut Tx<'_>, listed: &Removal) -> Flow<Outcome> {
     tx.run().journal.proved = true;
     tx.will([Step::Remove(removing.clone())])?;
     removal::destroy(tx.run(), &removing, pending.is_none()).await?;
+    let is_untold = removing.by_order && !Box::pin(tell_minion(tx, &removal)).await;
     removal::revoke(tx.run(), &removing).await?;
-    let visited = visit(tx, &removal).await;
-    if !removal::close(tx.run(), &removing, visited).await? {
+    let visited = if removal.over_salt { Ok(()) } else { visit(tx, &removal).await };
+    if !removal::close(tx.run(), &removing, visited).await? || is_untold {
         tx.report.changes.truncate(1);
     }
     if !removing.destroy && plan.member.is_none() {
@@ -131,7 +134,31 @@ async fn announce(tx: &mut Tx<'_>, removal: &Removal, holdings: &Holdings) -> Fl
     }
     let other_keys = holdings.accepted().filter(|key| Some(*key) != keys.accepted.as_ref()).cloned().collect();
     let (purge, destroy) = (removal.purge, removal.destroy.is_some());
-    Ok(Removing { purge, destroy, key: keys.accepted, other_keys, keep_files: !destroy && !removal.remove_files })
+    // Once its key has gone, Salt no longer leads to the machine.
+    let by_order = removal.over_salt && (removal.remove_files || removal.shut_down);
+    let keep_files = removal.over_salt || (!destroy && !removal.remove_files);
+    Ok(Removing { purge, destroy, key: keys.accepted, other_keys, keep_files, by_order })
+}
+
+/// Whether the machine has taken the order to remove its minion. Nothing that it does holds up the revocation for long.
+async fn tell_minion(tx: &mut Tx<'_>, &Removal { remove_files, purge, shut_down, .. }: &Removal) -> bool {
+    let Some(minion) = tx.record().minion.clone() else { return false };
+    let (run, patience) = (tx.run().journal.run.clone(), RUNNING_MINION_TIMEOUT.min(tx.plan.answer_timeout));
+    let tell = async {
+        let machine = over_salt::connect(tx, &minion.public_key, patience).await?;
+        tx.run().probe(&machine).await?.check_can_be_guarded()?;
+        machine.order_removal(&run, remove_files.then_some(purge), shut_down).await
+    };
+    let slow = |_| Err(Error::new(Code::TimedOut, "it was too slow"));
+    match tokio::time::timeout(patience * 2, tell).await.unwrap_or_else(slow) {
+        Ok(()) => tx.events.note("the machine has taken the order; with its key revoked, it can't report back"),
+        Err(error) => {
+            let remedy = "to take the minion off it, run this again with --host";
+            tx.events.warn(format!("the machine is left as it is, since {}; {remedy}", error.message));
+            return false;
+        }
+    }
+    true
 }
 
 async fn visit(tx: &mut Tx<'_>, &Removal { remove_files, purge, shut_down, .. }: &Removal) -> Result<()> {

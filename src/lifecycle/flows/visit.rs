@@ -3,7 +3,7 @@
 use crate::error::{Code, Error};
 use crate::lifecycle::phases::acquire::acquire;
 use crate::lifecycle::phases::connect::{connect, probe};
-use crate::lifecycle::policy::Goal;
+use crate::lifecycle::policy::{Goal, via};
 use crate::lifecycle::tx::{Flow, Tx};
 use crate::model::{Outcome, PublicPem};
 
@@ -16,6 +16,8 @@ pub enum Errand {
 }
 
 pub async fn visit(tx: &mut Tx<'_>, errand: &Errand) -> Flow<Outcome> {
+    // It refuses Salt as the way, before the master is touched.
+    via::minions_key(tx.plan, Goal::Trust, &tx.cx.options, tx.known.record.as_ref())?;
     let found = acquire(tx, Goal::Trust).await?;
     let machine = connect(tx, &found, Goal::Trust).await?;
     let identity = probe(tx, &machine).await?.identity;

@@ -3,13 +3,13 @@
 use serde_json::json;
 
 use super::agent;
-use crate::config::Keygen;
+use crate::config::{Keygen, Plan};
 use crate::error::{Code, Error, Result};
 use crate::event::Event;
 use crate::lifecycle::policy::decide::Work;
 use crate::lifecycle::tx::Tx;
 use crate::machine::{Facts, Files, Init, Machine, NewKey};
-use crate::master::Watch;
+use crate::master::{Master, Watch};
 use crate::model::{Outcome, PublicPem, Stage, Trust};
 use crate::state::Step;
 
@@ -17,7 +17,7 @@ use crate::state::Step;
 pub async fn push(tx: &mut Tx<'_>, machine: &Machine, facts: &Facts, work: &Work) -> Result<Option<NewKey>> {
     tx.enter(Stage::Push).await?;
     let (bits, turns, is_first) = (tx.plan.key_bits, tx.cx.turns.clone(), work.outcome == Outcome::Enrolled);
-    let needs_key = work.kept_key.is_none() && work.given_key.is_none();
+    let needs_key = work.kept_key.is_none() && work.given_key.is_none() && !machine.is_over_salt();
     let minting =
         (needs_key && tx.plan.keygen == Keygen::Local).then(|| tokio::spawn(async move { turns.mint(bits).await }));
     if let Some(login) = tx.record().login.as_ref().filter(|_| is_first) {
@@ -63,21 +63,24 @@ pub async fn configure(
     key: Option<NewKey>,
 ) -> Result<PublicPem> {
     tx.enter(Stage::Configure).await?;
-    let (id, take_over, new_agent) = (&tx.plan.id, work.take_over, work.agent.is_some());
     if let (Some(NewKey::Minted(key)), true) = (&key, facts.service.enabled) {
         // From here on, a reboot would have the minion offer that key.
         let dismissal = |(at, _): &(String, _)| Step::Dismiss { ours: key.public.clone(), at: Some(at.clone()) };
         tx.will(work.keys_before.0.iter().map(dismissal))?;
     }
-    let files = Files {
-        id,
-        take_over,
-        new_agent,
-        keep_edits: work.damage.is_some(),
-        key: key.as_ref(),
-        config: work.config.as_ref(),
-    };
+    let files = files(tx.plan, work, key.as_ref());
     Ok(machine.configure(&files, facts, &tx.events).await?.or(work.kept_key.clone()).expect("a key is kept or minted"))
+}
+
+pub fn files<'a>(plan: &'a Plan, work: &'a Work, key: Option<&'a NewKey>) -> Files<'a> {
+    Files {
+        id: &plan.id,
+        take_over: work.take_over,
+        new_agent: work.agent.is_some(),
+        keep_edits: work.damage.is_some(),
+        key,
+        config: work.config.as_ref(),
+    }
 }
 
 /// Listens for the minion before it is started.
@@ -87,6 +90,11 @@ pub async fn start(tx: &mut Tx<'_>, machine: &Machine, facts: &Facts) -> Result<
     let watch = master.watch_start(&tx.plan.id).await?;
     tx.will([Step::Start])?;
     machine.start_minion().await?;
+    warn_of_start(tx, facts, master);
+    Ok(watch)
+}
+
+pub fn warn_of_start(tx: &Tx<'_>, facts: &Facts, master: &Master) {
     if facts.init == Init::None {
         tx.events.warn("the machine has no init system that we know, so the minion will not survive a restart");
     }
@@ -94,5 +102,4 @@ pub async fn start(tx: &mut Tx<'_>, machine: &Machine, facts: &Facts) -> Result<
         let advice = "the master does not sign, so its key is pinned; signing would let that key change without a visit to each minion";
         tx.events.once(Event::Note, advice);
     }
-    Ok(watch)
 }

@@ -6,6 +6,7 @@ pub mod agent;
 pub mod connect;
 pub mod equip;
 pub mod install;
+pub mod over_salt;
 pub mod pillar;
 pub mod preseed;
 pub mod prove;

@@ -1,7 +1,7 @@
 //! Finds out all that a decision about a minion needs, and says what was decided.
 
 use super::{actions, agent, pillar, preseed, prove};
-use crate::config::{Plan, read_text};
+use crate::config::{Plan, Transfer, read_text};
 use crate::error::{Code, Error, Result};
 use crate::event::Event;
 use crate::keygen::KeyPair;
@@ -37,6 +37,9 @@ where
     let enrolled = standing.own_key.is_some();
     let former = facts.identity.configured_id.as_ref().and_then(|id| id.parse::<MinionId>().ok());
     let (agent, damage) = agent::or_repair(tx, machine, facts, goal, &standing).await?;
+    if machine.is_over_salt() && agent.is_some() && plan.agent.transfer == Transfer::Push {
+        master.file_roots()?;
+    }
     Ok(Seen {
         facts,
         master,
@@ -61,7 +64,10 @@ async fn identify(tx: &Tx<'_>, machine: &Machine, facts: &Facts, master: &Master
         sync::is_due(member, &tx.known, &masters)?;
     }
     if let Some(claim) = standing::claim(tx.record(), tx.known.record.as_ref(), facts, &holdings, &master.facts) {
-        if !claim.is_mute {
+        if machine.is_over_salt() {
+            // Nobody else could have answered the probe.
+            answer = Answer::Here;
+        } else if !claim.is_mute {
             answer = prove::who_answers(tx, machine, claim.is_familiar).await?;
         }
         own_key = standing::own_key(id, claim, answer, options)?;

@@ -20,6 +20,10 @@ pub struct Options {
     pub no_revoke: bool,
     /// The provider's id of the machine that is meant.
     pub instance: Option<String>,
+    /// The command itself says where the machine is.
+    pub names_host: bool,
+    /// The same for how it is to be reached.
+    pub names_way: bool,
     /// This command is the one that is changing the master.
     pub changes_master: bool,
 }

@@ -15,6 +15,7 @@ pub mod standing;
 pub mod sync;
 pub mod unsettled;
 pub mod verdict;
+pub mod via;
 
 pub use self::asked::{Goal, Options};
 pub use self::differences::without_values_of_options;

@@ -1,6 +1,7 @@
 //! What a `-d` does. It is listed first, and then no more than that is done.
 
-use super::asked::Options;
+use super::asked::{Goal, Options};
+use super::via;
 use crate::config::Plan;
 use crate::error::{Code, Error, Result};
 use crate::master::Locations;
@@ -17,6 +18,8 @@ pub struct Removal {
     pub half_made: Option<String>,
     /// Where the minion is, if the machine stays.
     host: Option<String>,
+    /// The machine is told through its minion, and so before the key goes.
+    pub over_salt: bool,
     pub remove_files: bool,
     pub purge: bool,
     pub shut_down: bool,
@@ -39,6 +42,8 @@ impl Removal {
         let destroy = options.instance.as_ref().or(doomed).cloned();
         let named = plan.host.as_ref().map(|host| &host.host);
         let host = named.or(record.and_then(|record| Some(&record.login.as_ref()?.host))).filter(|_| destroy.is_none());
+        let key = via::minions_key(plan, Goal::Rekey, options, record).ok().flatten();
+        let over_salt = key.is_some() && revoke && destroy.is_none();
         // A proxy's machine is not its own.
         let is_proxy = record.map_or(plan.proxy.is_some(), |record| record.proxy);
         Self {
@@ -50,7 +55,8 @@ impl Removal {
             remove_files: destroy.is_none() && (options.purge || (revoke && plan.actions.remove_config_on_destroy)),
             purge: options.purge,
             shut_down: destroy.is_none() && revoke && plan.actions.shutdown_on_destroy && !is_proxy,
-            host: host.cloned(),
+            host: if over_salt { Some("its machine, over Salt".into()) } else { host.cloned() },
+            over_salt,
             destroy,
             only_key: None,
         }

@@ -1,8 +1,8 @@
 //! Completes a run that was proved, and takes up any that was cut short.
 
-use super::removal;
 use super::underway::Underway;
 use super::undo::{Remains, undo};
+use super::{over_salt, removal};
 use crate::error::{Code, Error, Result};
 use crate::lifecycle::policy::unsettled;
 use crate::machine::{Facts, Settlement};
@@ -34,18 +34,15 @@ pub async fn replay(run: &mut Underway<'_>) -> Result<Remains> {
 }
 
 pub async fn finish(run: &mut Underway<'_>) -> Result<()> {
-    let (store, record) = (&run.cx.store, &run.journal.record);
-    store.save_record(record)?;
+    let (store, record) = (&run.cx.store, run.journal.record.clone());
+    if run.journal.is_over_salt() {
+        return Box::pin(finish_over_salt(run)).await;
+    }
+    store.save_record(&record)?;
     if record.minion.is_some() {
         store.remove_revoked(&record.id)?;
     }
-    for step in &run.journal.steps {
-        if let Step::Preseed { before: Keys { accepted: Some(old), .. }, ours, at } = step
-            && old != ours
-        {
-            run.cx.master().await?.link(at.as_deref())?.rotate().await?;
-        }
-    }
+    cut_off_old_key(run).await?;
     if run.has(&Step::Install) && run.settle_machine(Settlement::Commit).await? != Some(true) {
         // It has been committed before, or else somebody has undone it, or the machine has gone.
         let facts = match &run.machine {
@@ -57,6 +54,27 @@ pub async fn finish(run: &mut Underway<'_>) -> Result<()> {
         }
     }
     run.forget()
+}
+
+/// The machine may have gone back meanwhile, so the record waits for its word.
+async fn finish_over_salt(run: &mut Underway<'_>) -> Result<()> {
+    cut_off_old_key(run).await?;
+    if !over_salt::commit(run).await? {
+        return undo_after_all(run).await;
+    }
+    run.cx.store.save_record(&run.journal.record)?;
+    run.forget()
+}
+
+async fn cut_off_old_key(run: &Underway<'_>) -> Result<()> {
+    for step in &run.journal.steps {
+        if let Step::Preseed { before: Keys { accepted: Some(old), .. }, ours, at } = step
+            && old != ours
+        {
+            run.cx.master().await?.link(at.as_deref())?.rotate().await?;
+        }
+    }
+    Ok(())
 }
 
 /// Makes the master and the record agree with what the machine has now. It always fails, since the run has.
@@ -84,7 +102,12 @@ async fn give_up(run: &mut Underway<'_>, facts: Option<&Facts>) -> Result<()> {
         Record { minion: None, created: false, runs_master: false, .. } => run.cx.store.remove_record(&record.id)?,
         _ => run.cx.store.save_record(&record)?,
     }
-    (run.journal.steps, run.journal.proved) = (steps, false);
+    run.journal.steps = steps;
+    undo_after_all(run).await
+}
+
+async fn undo_after_all(run: &mut Underway<'_>) -> Result<()> {
+    run.journal.proved = false;
     run.save()?;
     undo(run, false).await.into_result()?;
     Err(Error::new(

@@ -24,6 +24,10 @@ pub(super) async fn resume(run: &mut Underway<'_>) -> Result<()> {
     let Some(removing) = run.journal.removing().cloned() else { return Ok(()) };
     destroy(run, &removing, false).await?;
     revoke(run, &removing).await?;
+    if removing.by_order {
+        run.events
+            .warn("its machine may have missed the order to remove the minion; `-d` with --host takes that off it");
+    }
     let wanted = removing.purge || (run.journal.record.master.is_some() && run.plan.actions.remove_config_on_destroy);
     let is_due = wanted && !removing.destroy && !removing.keep_files;
     let visited = if is_due { revisit(run, removing.purge).await } else { Ok(()) };

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -14,7 +15,7 @@ use crate::lifecycle::context::Context;
 use crate::lifecycle::policy::standing::{self, is_gone};
 use crate::lifecycle::policy::unsettled::{self, Traces};
 use crate::machine::{Abandoned, Facts, Machine, Settlement};
-use crate::model::{Destination, Stage};
+use crate::model::{Destination, PublicPem, Stage};
 use crate::provider::Provider;
 use crate::ssh::Target;
 use crate::state::{Journal, Login, Record, Step};
@@ -107,6 +108,14 @@ impl<'a> Underway<'a> {
             host_keys: session.host_keys,
         };
         Ok((machine, login))
+    }
+
+    pub async fn reach_over_salt(&mut self, key: &PublicPem, patience: Duration) -> Result<Machine> {
+        let master = self.cx.shared_master().await?;
+        drop(master.served_for(&self.plan.id));
+        let machine = Machine::over_salt(self.cx.network.relay(master, self.plan, key), &self.plan.agent.folder);
+        machine.be_patient(patience);
+        Ok(self.machine.insert(machine).clone())
     }
 
     /// Looks at the machine, having settled any run that died there and that is ours to settle.

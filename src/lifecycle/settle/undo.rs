@@ -1,7 +1,7 @@
 //! Takes back a run that was not proved.
 
-use super::keys;
 use super::underway::Underway;
+use super::{keys, over_salt};
 use crate::error::{Error, Result};
 use crate::machine::Settlement;
 use crate::model::Attempt;
@@ -32,6 +32,8 @@ pub async fn undo(run: &mut Underway<'_>, keep_files: bool) -> Remains {
     let is_doomed = run.journal.has_half_made_machine();
     for step in steps.iter().rev() {
         match step {
+            Step::Start if run.journal.is_over_salt() => Box::pin(over_salt::recall(run)).await,
+            Step::Install if run.journal.is_over_salt() => remains.machine = Box::pin(over_salt::undo(run)).await.err(),
             Step::Start => {
                 let halted = run.settle_machine(Settlement::Halt).await;
                 let is_minions = matches!(halted, Ok(Some(true))) && run.journal.record.master.is_some();

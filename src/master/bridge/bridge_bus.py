@@ -14,6 +14,19 @@ from bridge_wire import BridgeError, send
 
 # No function of Salt's: its arguments are one, with the words that `salt` would be given.
 CHECK = "provision.check"
+# Nor is this: its argument is a script for the minion's own Python.
+PYTHON = "provision.python"
+RUN_PYTHON = {
+    "__kwarg__": True,
+    "cmd": "exec '{{ grains.pythonexecutable }}' -I -",
+    "template": "jinja",
+    "python_shell": True,
+    "shell": "/bin/sh",
+    "cwd": "/",
+    "stdin_raw_newlines": True,
+    "output_loglevel": "quiet",
+    "ignore_retcode": True,
+}
 LARGEST_ANSWER = 128 << 10
 # Enough to see that an id has a clone.
 MOST_ANSWERS_OF_ONE_ID = 4
@@ -138,6 +151,8 @@ class Bus:
             import salt.utils.args
 
             function, arguments = arguments[0], salt.utils.args.parse_input(arguments[1:])
+        elif function == PYTHON:
+            function, arguments = "cmd.run", [dict(RUN_PYTHON, stdin=arguments[0])]
         return self._send(job, [minion], function, arguments)
 
     def call_roll(self, minions: list[str], functions: list[str], arguments: list[list[Any]]) -> str:

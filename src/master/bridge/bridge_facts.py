@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import os
 from typing import Any
 
 from bridge_config import Options
@@ -33,7 +34,9 @@ def gather(options: Options, store: FileStore | CacheStore) -> dict[str, Any]:
 
     lax = [name for name in ("open_mode", "auto_accept") if options[name] is True]
     lax += [name for name in ("autosign_file", "autosign_grains_dir") if options.get(name)]
+    roots = (options["file_roots"] or {}).get("base") or [] if "roots" in options["fileserver_backend"] else []
     return {
+        "file_root": next((root for root in roots if os.path.isdir(root)), None),
         "public_key": public_key,
         "signing_key": signing_key,
         "bad_signature": bad_signature,

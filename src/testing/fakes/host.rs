@@ -46,6 +46,10 @@ pub struct Host {
     pub takes_logins: bool,
     pub disk: Disk,
     pub run: Option<Run>,
+    /// The name of the run that its watchdog guards, and whether that has gone back.
+    pub guarded: Option<(String, bool)>,
+    /// The old and the new one of a rekey over Salt.
+    pub spare_keys: Vec<PublicPem>,
     /// What it answers to any roll call.
     pub lie: Option<Value>,
     /// Its path and content.
@@ -80,7 +84,16 @@ impl Host {
     pub fn at(address: &str) -> Self {
         let blob = [b"\0\0\0\x0bssh-ed25519\0\0\0\x20".as_slice(), &Sha256::digest(address)].concat();
         let host_key = format!("ssh-ed25519 {}", BASE64_STANDARD.encode(blob)).try_into().unwrap();
-        Self { host_key, takes_logins: true, disk: Disk::default(), run: None, lie: None, nonce: None }
+        Self {
+            host_key,
+            takes_logins: true,
+            disk: Disk::default(),
+            run: None,
+            guarded: None,
+            spare_keys: Vec::new(),
+            lie: None,
+            nonce: None,
+        }
     }
 
     fn option(&self, name: &str) -> Option<Value> {
@@ -182,6 +195,14 @@ impl Host {
         shell.said.concat()
     }
 
+    pub fn go_back(&mut self) {
+        if let Some((name, is_undone)) = &mut self.guarded
+            && let Some(run) = self.run.take_if(|run| run.name == *name)
+        {
+            (self.disk, *is_undone) = (run.before, true);
+        }
+    }
+
     /// Runs each line until one fails.
     pub fn execute(&mut self, text: &str, shell: &mut Shell<'_>) -> i32 {
         let (mut pending, mut status) = (String::new(), 0);
@@ -233,6 +254,30 @@ impl Host {
                     }
                     _ => assert!(run.is_secured, "a run was proved before it was on the disk"),
                 }
+            }
+            ["guard_run", name] => (self.guarded, self.spare_keys) = (Some((name.into(), false)), Vec::new()),
+            ["keep_course", name] => return self.run.as_ref().is_some_and(|run| run.name == name),
+            ["recall_run", _] => {
+                self.go_back();
+                self.disk.key = self.spare_keys.first().or(self.disk.key.as_ref()).cloned();
+            }
+            ["dismiss_watchdog", name, how] => {
+                if how == "undo" {
+                    self.go_back();
+                }
+                self.function(&[&format!("{how}_run"), name], shell);
+                let is_undone = self.guarded.as_ref().is_some_and(|(_, is_undone)| *is_undone);
+                if is_undone {
+                    shell.say("undone", "");
+                }
+                if !is_undone || how == "undo" {
+                    (self.guarded, self.spare_keys) = (None, Vec::new());
+                }
+            }
+            ["mint_waiting_key", bits, _] => {
+                self.function(&["mint_waiting_key", bits], shell);
+                let new = self.run.as_ref().unwrap().waiting_key.clone();
+                self.spare_keys = self.disk.key.iter().cloned().chain(new).collect();
             }
             ["secure_run"] => self.run.as_mut().unwrap().is_secured = true,
             ["verify_agent", _] if disk.is_agent_damaged => shell.say("differs", "bin/python3"),
@@ -302,6 +347,10 @@ impl Host {
             [
                 "expect_minion_files"
                 | "locate_agent"
+                | "await_courier"
+                | "await_jobs"
+                | "clear_desk"
+                | "go_back_on_failure"
                 | "keep_edits"
                 | "link_commands"
                 | "rotate_minion_log"

@@ -4,6 +4,7 @@ mod cloud;
 mod host;
 mod joiner;
 mod master;
+mod relay;
 mod world;
 
 pub use self::cloud::Provider;

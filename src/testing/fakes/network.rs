@@ -10,13 +10,16 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::master::Master;
+use super::relay::FakeRelay;
 use super::world::{Shared, World};
+use crate::config::Plan;
 use crate::error::{Code, Error, Result};
 use crate::event::Events;
 use crate::fault;
 use crate::lifecycle::{Network, Session};
-use crate::machine::{Channel, Input};
+use crate::machine::{Channel, Input, Relay};
 use crate::master::{Location, Pipes};
+use crate::model::PublicPem;
 use crate::ssh::{Call, KnownKeys, Reply, Target};
 
 pub struct FakeNetwork(pub Shared);
@@ -84,6 +87,11 @@ impl Network for FakeNetwork {
         }
         let host_keys = KnownKeys { machine: Some(shown), ..KnownKeys::default() };
         Ok(Session { channel: Arc::new(FakeShell::on(&self.0, address)), user: "root".into(), port: 22, host_keys })
+    }
+
+    fn relay(&self, master: &Arc<crate::master::Master>, plan: &Plan, key: &PublicPem) -> Arc<dyn Relay> {
+        let (world, master, id) = (self.0.clone(), master.first().name.clone(), plan.id.to_string());
+        Arc::new(FakeRelay { world, master, id, key: key.clone().into(), kept: Default::default() })
     }
 
     async fn bridge(&self, location: &Location, _: &'static str, _: &Events) -> Result<Pipes> {

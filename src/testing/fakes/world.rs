@@ -140,6 +140,17 @@ impl World {
         Some(ran)
     }
 
+    /// Each watchdog takes its machine back, and then finds the key that lets it in.
+    pub fn wait_out_watchdogs(&mut self) {
+        for host in self.hosts.values_mut() {
+            host.go_back();
+            let held = |id: String| self.masters.values().find_map(|master| master.keys.get(&id)?.accepted.clone());
+            if let Some(key) = host.id().and_then(held).filter(|key| host.spare_keys.contains(key)) {
+                host.disk.key = Some(key);
+            }
+        }
+    }
+
     pub fn end_shell(&mut self, number: usize) {
         for run in self.hosts.values_mut().filter_map(|host| host.run.as_mut()) {
             run.owner.take_if(|owner| *owner == number);

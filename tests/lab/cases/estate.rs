@@ -90,7 +90,7 @@ fn takes_over_an_estate(masters_version: &str) {
 
     admin.write("roster", &format!("db: {}", hosts[0].address));
     admin.run("rekey --roster roster d*").fails(2, "usage").says("add -y");
-    assert_eq!(admin.run("rekey --roster roster db --dry-run").report()["host"], hosts[0].address);
+    assert_eq!(admin.run("rekey --roster roster db --via ssh --dry-run").report()["host"], hosts[0].address);
 
     admin.run("-d -G role:web").fails(2, "usage").says("web-2: revoke its key").says("a minion's own claim");
     admin.with("SUDO_USER", "jo").run("-d -y web-*").is("destroyed").never_says("own claim");
@@ -185,7 +185,7 @@ def version(**job):
     };
     let connections = victim.sh("grep -c Connection /var/log/sshd.log || :");
     admin.run(&format!("doctor {id} --timeout 1s")).exits(1).says("is not known");
-    admin.run(&format!("rekey {id}")).fails(3, "host_key_unknown");
+    admin.run(&format!("rekey {id} --via ssh")).fails(3, "host_key_unknown");
     admin.run(&format!("-p saltify {id}")).fails(3, "host_key_unknown");
     admin.run("roster").exits(0).never_says(&victim.address);
     admin.run(&format!("-d -y {id}")).is("destroyed");

@@ -22,7 +22,7 @@ const ACTS: [Act; 4] = [Act::Enrol, Act::Rekey, Act::Upgrade, Act::Destroy];
 type State = Option<(String, String)>;
 
 /// Fails unless the master, the machine and the record all tell one story.
-fn whole_state(scene: &Scene) -> State {
+pub fn whole_state(scene: &Scene) -> State {
     let Scene { master, host, admin } = scene;
     assert_eq!(admin.sh("ls state/journal 2>/dev/null || :"), "");
     assert_eq!(host.sh("find /etc /opt /usr/bin -maxdepth 5 -name '*.provision-[nor][elu][wdn]'"), "");
@@ -82,7 +82,7 @@ enum When {
 }
 
 /// The steps that a run takes whatever its pace: of those that are repeated while it waits, only the first.
-fn steps(ran: &Ran) -> Vec<String> {
+pub fn steps(ran: &Ran) -> Vec<String> {
     let all = ran.stderr.lines().filter_map(|line| line.strip_prefix("step "));
     let is_sure = |step: &&str| {
         !step.starts_with("read the minion's log")
