@@ -87,6 +87,17 @@ impl Journal {
         self.goes_back_by.is_some()
     }
 
+    /// Each accepted key that gives way to another, with its master.
+    pub fn replaced_keys(&self) -> Vec<(&PublicPem, Option<&str>)> {
+        let replaced = self.steps.iter().filter_map(|step| match step {
+            Step::Preseed { before: Keys { accepted: Some(old), .. }, ours, at } if old != ours => {
+                Some((old, at.as_deref()))
+            }
+            _ => None,
+        });
+        replaced.collect()
+    }
+
     pub fn removing(&self) -> Option<&Removing> {
         self.steps.iter().find_map(|step| if let Step::Remove(removing) = step { Some(removing) } else { None })
     }

@@ -2,11 +2,10 @@
 
 use super::underway::Underway;
 use super::undo::{Remains, undo};
-use super::{over_salt, removal};
+use super::{keys, over_salt, removal};
 use crate::error::{Code, Error, Result};
 use crate::lifecycle::policy::unsettled;
 use crate::machine::{Facts, Settlement};
-use crate::model::Keys;
 use crate::state::{Minion, Record, Step};
 
 /// Settles the run in the journal, on which no process works. Only a recovery may call this for a removal.
@@ -62,17 +61,17 @@ async fn finish_over_salt(run: &mut Underway<'_>) -> Result<()> {
     if !over_salt::commit(run).await? {
         return undo_after_all(run).await;
     }
+    // The old minion takes seconds to stop, and is denied if it signs in meanwhile.
+    for (old, at) in run.journal.replaced_keys() {
+        keys::dismiss_at(run, old, at).await?;
+    }
     run.cx.store.save_record(&run.journal.record)?;
     run.forget()
 }
 
 async fn cut_off_old_key(run: &Underway<'_>) -> Result<()> {
-    for step in &run.journal.steps {
-        if let Step::Preseed { before: Keys { accepted: Some(old), .. }, ours, at } = step
-            && old != ours
-        {
-            run.cx.master().await?.link(at.as_deref())?.rotate().await?;
-        }
+    for (_, at) in run.journal.replaced_keys() {
+        run.cx.master().await?.link(at)?.rotate().await?;
     }
     Ok(())
 }

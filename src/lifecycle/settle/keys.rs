@@ -31,13 +31,20 @@ pub(super) async fn take_back(run: &Underway<'_>, before: &Keys, ours: &PublicPe
 /// Takes the journal's dismissing steps. Another machine's claim to the id stays.
 pub(super) async fn dismiss(run: &Underway<'_>) -> Result<()> {
     for step in &run.journal.steps {
-        let Step::Dismiss { ours, at } = step else { continue };
-        let (link, id) = (run.cx.master().await?.link(at.as_deref())?, &run.plan.id);
-        let mut keys = link.keys(id).await?;
-        let offered = [&mut keys.pending, &mut keys.denied].map(|key| key.take_if(|key| key == ours));
-        if offered.iter().any(Option::is_some) {
-            link.swap_keys(id, &keys, &[keys.accepted.as_ref()]).await?;
+        if let Step::Dismiss { ours, at } = step {
+            dismiss_at(run, ours, at.as_deref()).await?;
         }
+    }
+    Ok(())
+}
+
+/// Drops `offered` if it is pending or denied.
+pub(super) async fn dismiss_at(run: &Underway<'_>, offered: &PublicPem, at: Option<&str>) -> Result<()> {
+    let (link, id) = (run.cx.master().await?.link(at)?, &run.plan.id);
+    let mut keys = link.keys(id).await?;
+    let dropped = [&mut keys.pending, &mut keys.denied].map(|key| key.take_if(|key| key == offered));
+    if dropped.iter().any(Option::is_some) {
+        link.swap_keys(id, &keys, &[keys.accepted.as_ref()]).await?;
     }
     Ok(())
 }

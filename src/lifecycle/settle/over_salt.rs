@@ -14,8 +14,7 @@ const TIME_TO_RECALL: Duration = Duration::from_secs(15);
 
 /// Whether the journal has the master swap the id's key.
 fn swaps_key(run: &Underway<'_>) -> bool {
-    let swaps = |step: &Step| matches!(step, Step::Preseed { before, ours, .. } if before.accepted.as_ref().is_some_and(|old| old != ours));
-    run.journal.steps.iter().any(swaps)
+    !run.journal.replaced_keys().is_empty()
 }
 
 /// The key that the master accepts now, if that is the machine's old or its new one.
