@@ -5,6 +5,7 @@
 DESK=/run/provision-watchdog
 # What must outlast a reboot, while a run is guarded.
 POST=/etc/.provision-watchdog
+FETCHED=$MINION_CACHE/provision-upload
 BOOT_UNIT=/etc/systemd/system/provision-watchdog-boot.service
 BOOT_LINK=/etc/systemd/system/multi-user.target.wants/${BOOT_UNIT##*/}
 
@@ -114,7 +115,7 @@ guard_run() {
 # An undo takes the log away, and provision is to learn why the minion was silent.
 go_back() {
   holds_run || return 0
-  rm -f "$POST/ballast"
+  rm -f "$POST/ballast" "$FETCHED"
   [ -e "$RUN_FOLDER/committed" ] || [ -e "$POST/undone" ] || { say undone && say_whole_log 200000; } >"$POST/undone" || :
   flush "$POST/undone" "$POST"
   undo_run "$guarded"
@@ -170,12 +171,12 @@ clear_desk() { rm -rf "$POST" "$DESK"/sessions/*; }
 # fetch_served NAME SHA256: the file from the master's file server becomes this call's standard input.
 fetch_served() {
   locate_agent "$AGENT"
-  launcher=$(installed_minion) fetched=$MINION_CACHE/provision-upload
-  trap 'rm -f "$fetched"' EXIT
-  HOME=$ROOTS_HOME "${launcher%/*}/salt-call" --out=quiet cp.get_file "salt://$1" "$fetched" saltenv=base || :
-  [ -f "$fetched" ] || fail agent "the minion can't fetch salt://$1 from the master" \
+  launcher=$(installed_minion)
+  trap 'rm -f "$FETCHED"' EXIT
+  HOME=$ROOTS_HOME "${launcher%/*}/salt-call" --out=quiet cp.get_file "salt://$1" "$FETCHED" saltenv=base || :
+  [ -f "$FETCHED" ] || fail agent "the minion can't fetch salt://$1 from the master" \
     "check its free space and the master's file server, or add --set agent.transfer=pull"
-  [ "$(sha256sum <"$fetched")" = "$2  -" ] || fail bad_digest "what the minion fetched is not what provision served" \
+  [ "$(sha256sum <"$FETCHED")" = "$2  -" ] || fail bad_digest "what the minion fetched is not what provision served" \
     "check its free space, and try again"
-  exec <"$fetched"
+  exec <"$FETCHED"
 }

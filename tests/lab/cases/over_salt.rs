@@ -20,7 +20,8 @@ pub fn cut_off(master: &std::sync::Arc<Master>, host: Host, flags: &str) -> Scen
 
 #[track_caller]
 pub fn is_settled(master: &Master, host: &Host, id: &str) {
-    eventually("its watchdog has left", || host.sh(LEFT_BY_A_WATCHDOG).is_empty());
+    eventually("its watchdog has left", || host.denies("[ -e /run/provision-watchdog ]"));
+    assert_eq!(host.sh(LEFT_BY_A_WATCHDOG), "");
     assert_eq!(master.keys(id).into_values().collect::<Vec<_>>(), [host.public_key()]);
     master.hears_again(id);
 }

@@ -178,7 +178,12 @@ impl Ocean {
             "a minted key is left"
         );
         assert!(!account.tags.iter().any(|tag| tag.starts_with("provision:")), "a tag is left");
-        assert_eq!(admin.sh("find state -type f ! -path '*/locks/*' 2>/dev/null || :"), "");
+        // The history, and the note of when minions last answered, outlast them.
+        assert_eq!(
+            admin
+                .sh("find state -type f ! -path '*/locks/*' ! -path '*/seen/*' ! -name history.jsonl 2>/dev/null || :"),
+            ""
+        );
     }
 }
 
