@@ -14,6 +14,7 @@ use crate::ssh::{Credentials, Reply, quote};
 const LIBRARY: &str = concat!(
     include_str!("../../bootstrap/common.sh"),
     include_str!("../../bootstrap/disk.sh"),
+    include_str!("../../bootstrap/service-state.sh"),
     include_str!("../../bootstrap/service.sh"),
     include_str!("../../bootstrap/probe.sh"),
     include_str!("../../bootstrap/master-control.sh")
