@@ -40,6 +40,7 @@ fn changes_a_mixed_estate(version: &str) {
 
     let before = hosts.map(|host| (host.snapshot(), host.minion_pid()));
     admin.run("rekey --all --dry-run").is("planned");
+    hosts.into_iter().zip(ids).for_each(|(host, id)| is_settled(&master, host, id));
     assert_eq!(hosts.map(|host| (host.snapshot(), host.minion_pid())), before);
 
     let old_pid = package.sh("cat /run/salt-minion.pid");
