@@ -201,6 +201,15 @@ pub(super) fn start(proxy: Option<&MinionId>) -> Call {
     Call::new("mark_log", &[]).then("launch_service", &[&service(proxy)]).then("secure_run", &[])
 }
 
+pub(super) fn remove_minion(purge: bool) -> Call {
+    Call::new("remove_minion", if purge { &["purge"] } else { &[] })
+}
+
+/// `call` under the machine's lock, and flushed.
+pub(super) fn removal(run: &str, call: Call) -> Call {
+    Call::new("begin_removal", &[run]).and(call).then("end_removal", &[])
+}
+
 pub(super) fn withdraw(jobs: &[String]) -> Call {
     Call::new("withdraw_jobs", &Vec::from_iter(jobs.iter().map(String::as_str)))
 }

@@ -10,7 +10,7 @@ use crate::error::{Code, Error, Result};
 use crate::event::Events;
 use crate::fault;
 use crate::model::PublicPem;
-use crate::ssh::Call;
+use crate::ssh::{Call, STEP_TIMEOUT};
 
 /// How a guarded run has ended.
 pub struct Dismissed {
@@ -64,7 +64,7 @@ impl Machine {
     ) -> Result<Option<PublicPem>> {
         let mint = |bits: u16| Call::new("mint_waiting_key", &[&bits.to_string(), &publish_port.to_string()]);
         let call = bits.map(mint).unwrap_or_default().then("await_jobs", &[&limit.as_secs().to_string()]);
-        let reply = self.call_within("wait for its jobs", call, Some(limit + Duration::from_secs(600))).await?;
+        let reply = self.call_within("wait for its jobs", call, Some(limit + STEP_TIMEOUT)).await?;
         for function in reply.all("running_job").take(5) {
             events.warn(format!("it is restarted although a job of {function:.100} still runs"));
         }
@@ -97,11 +97,7 @@ impl Machine {
 
     /// `purge` is `None` to leave the minion's files. No reply can come back.
     pub async fn order_removal(&self, run: &str, purge: Option<bool>, shut_down: bool) -> Result<()> {
-        let remove = |purge| {
-            let how: &[&str] = if purge { &["purge"] } else { &[] };
-            Call::new("begin_removal", &[run]).then("remove_minion", how).then("end_removal", &[])
-        };
-        let call = purge.map(remove).unwrap_or_default();
+        let call = purge.map(|purge| orders::removal(run, orders::remove_minion(purge))).unwrap_or_default();
         let call = if shut_down { call.then("shut_down", &[]) } else { call };
         self.hand_over("order the removal", call.then("clear_desk", &[])).await
     }

@@ -136,8 +136,7 @@ impl Machine {
     }
 
     pub async fn remove_minion(&self, run: &str, purge: bool, events: &Events) -> Result<()> {
-        let call = Call::new("remove_minion", if purge { &["purge"] } else { &[] });
-        self.remove("remove the minion", run, call, events).await
+        self.remove("remove the minion", run, orders::remove_minion(purge), events).await
     }
 
     pub async fn remove_agent(&self, run: &str, events: &Events) -> Result<()> {
@@ -145,7 +144,7 @@ impl Machine {
     }
 
     async fn remove(&self, doing: &str, run: &str, call: Call, events: &Events) -> Result<()> {
-        let reply = self.call(doing, Call::new("begin_removal", &[run]).and(call).then("end_removal", &[])).await?;
+        let reply = self.call(doing, orders::removal(run, call)).await?;
         for link in reply.all("stuck_link").take(20) {
             events.note(format!("the link {link:.100} stays, since its folder is read-only"));
         }

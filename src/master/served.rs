@@ -5,7 +5,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use sha2::{Digest, Sha256};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::group::Master;
@@ -59,7 +58,7 @@ impl Master {
         let (mut served, mut content) = (self.served_for(id), Vec::new());
         bytes.read_to_end(&mut content).await.or_fail(Code::Agent, || "can't read the file to send")?;
         let write = move || {
-            served.sha256 = hex::encode(Sha256::digest(&content));
+            served.sha256 = Sha256Digest::of(&content).to_string();
             for path in &served.paths {
                 put(path, &content)
                     .or_fail(Code::Master, || format!("can't write {}", path.display()))

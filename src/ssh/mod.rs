@@ -20,7 +20,7 @@ pub use host_key::{HostKey, KnownKeys};
 pub use identities::public_half;
 pub use reply::Reply;
 pub use route::{Hop, resolve as resolve_route};
-pub use shell::{Call, RootShell, quote};
+pub use shell::{Call, RootShell, STEP_TIMEOUT, quote};
 pub use transport::found_no_machine;
 #[cfg(any(test, feature = "fuzz"))]
 pub use {known_hosts::parse as parse_known_hosts, route::parse_hop};

@@ -21,7 +21,7 @@ pub(super) const LOOP: &str = r#"while IFS= read -r request; do eval "$(printf %
 const LONGEST_LINE: usize = 1 << 20;
 const MOST_ANSWERS: usize = 8 << 20;
 /// For a step that says nothing while it works. A dead link is noticed sooner, by keepalives.
-const STEP_TIMEOUT: Duration = Duration::from_secs(600);
+pub const STEP_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// `text` as one shell word.
 pub fn quote(text: &str) -> String {

@@ -10,11 +10,10 @@ use crate::error::{Code, Error, Result};
 use crate::machine::{Answer, Channel, Courier, Input, Order, Relay};
 use crate::master::{Master, Pace, Question};
 use crate::model::{MinionId, PublicPem, random_token};
-use crate::ssh::{Call, Reply};
+use crate::ssh::{Call, Reply, STEP_TIMEOUT};
 
 /// In seconds: how long one job waits on the machine for a call's reply.
 const COURIER_WAIT: u64 = 5;
-const STEP_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long a clone gets to answer too.
 const TWIN_WAIT: Duration = Duration::from_secs(1);
 /// Any minion can forge a failure, so the real answer gets this long to follow one.

@@ -33,11 +33,11 @@ pub async fn replay(run: &mut Underway<'_>) -> Result<Remains> {
 }
 
 pub async fn finish(run: &mut Underway<'_>) -> Result<()> {
-    let (store, record) = (&run.cx.store, run.journal.record.clone());
     if run.journal.is_over_salt() {
         return Box::pin(finish_over_salt(run)).await;
     }
-    store.save_record(&record)?;
+    let (store, record) = (&run.cx.store, &run.journal.record);
+    store.save_record(record)?;
     if record.minion.is_some() {
         store.remove_revoked(&record.id)?;
     }
