@@ -95,12 +95,17 @@ keep_edits() {
   [ ! -d "$kept" ] || say edits "$kept"
 }
 
-# Other minions on the machine run from the same files, so they wait while those are swapped.
+# Other minions on the machine run from the same files, so they wait until install_agent has ended.
+suspend_neighbours() {
+  for neighbour in $(running_minions); do
+    suspend_service "$neighbour"
+    neighbours="${neighbours-} $neighbour"
+  done
+}
+
 install_agent() {
-  neighbours=
   if [ -d "$AGENT.provision-new/salt" ]; then
-    neighbours=$(running_minions)
-    for neighbour in $neighbours; do suspend_service "$neighbour"; done
+    suspend_neighbours
     # Packages that salt-pip added belong to the machine, not to the agent.
     for extras in "$AGENT"/extras-*; do
       [ ! -d "$extras" ] || cp -Rp "$extras" "$AGENT.provision-new/salt/"
@@ -117,23 +122,34 @@ install_agent() {
     relabel "$AGENT/${extras##*/}"
   done
   rm -rf "$AGENT-extras.provision-new"
-  for neighbour in $neighbours; do
+  for neighbour in ${neighbours-}; do
     will_undo resumed "$neighbour"
     start_service "$neighbour"
     say restarted "$neighbour"
   done
+  neighbours=
 }
 
 # A command that is there already is a package's or the admin's.
 link_commands() {
-  for command in "$@"; do [ ! -x "$AGENT/$command" ] || link_command "$command"; done
+  for command in "$@"; do
+    [ -x "$AGENT/$command" ] || continue
+    link_command "$command"
+    report_stale_command "$command" "$AGENT/$command"
+  done
+}
+
+# report_stale_command NAME PATH: says where root would find another program of that name.
+report_stale_command() {
+  for folder in /usr/local/sbin /usr/local/bin /usr/sbin /usr/bin; do
+    [ ! -e "$folder/$1" ] || [ "$(readlink -f "$folder/$1")" = "$(readlink -f "$2")" ] || say kept_command "$folder/$1"
+  done
 }
 
 # /usr is read-only on image-based systems, where /usr/local may not be. To BusyBox's `test`, root can write anywhere.
 link_command() {
   for link in "/usr/bin/$1" "/usr/local/bin/$1"; do
     if [ -e "$link" ]; then
-      [ "$(readlink -f "$link")" = "$(readlink -f "$AGENT/$1")" ] || say kept_command "$link"
       return
     elif [ -d "${link%/*}" ] && touch "${link%/*}" 2>/dev/null; then
       put_link "$link" "$AGENT/$1"

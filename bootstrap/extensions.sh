@@ -5,6 +5,7 @@
 receive_wheel() {
   wheels=$AGENT-wheels.provision-new
   if [ ! -d "$wheels" ]; then
+    make_folder "${AGENT%/*}"
     stage "$AGENT-wheels"
     mkdir -m 700 "$wheels"
   fi

@@ -35,7 +35,10 @@ remove_our_grains() {
 }
 
 purge_agent() {
-  if [ ! -f "$AGENT/$AGENT_STAMP" ] || packaged "$AGENT/salt-minion"; then
+  if packaged "$AGENT/salt-minion"; then
+    say kept "it comes from a package"
+    return 0
+  elif [ ! -f "$AGENT/$AGENT_STAMP" ]; then
     if [ -n "$(installed_minion)" ]; then say kept "provision did not install it"; else clear_agents_traces; fi
     return 0
   fi

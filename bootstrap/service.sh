@@ -27,6 +27,7 @@ probe_service() {
   service_defined "$1" || return 0
   say "$2_defined"
   grep -qsxF "$OUR_MARK" "$(service_file "$1")" || say "$2_foreign"
+  exists "$(service_file "$1")" || say "$2_vendors"
   ! service_runs_agent "$1" || say "$2_runs_agent"
 }
 

@@ -183,7 +183,10 @@ roll_back() {
 
 undo_step() {
   case $1 in
-    made) rm -rf "$2" ;;
+    made | scratch) rm -rf "$2" ;;
+    packages) restore_packages || give_up_restoring ;;
+    added) remove_added_packages ;;
+    account) remove_account "$2" ;;
     folder) rmdir "$2" 2>/dev/null || : ;;
     moved) ! exists "$2.provision-old" || { rm -rf "$2" && mv "$2.provision-old" "$2"; } ;;
     started | resumed) kill_service "$2" ;;
@@ -199,7 +202,7 @@ roll_forward() {
   : >"$RUN_FOLDER/committed"
   flush "$RUN_FOLDER"
   while read -r action subject; do
-    [ "$action" != moved ] || rm -rf "$subject.provision-old"
+    case $action in moved) rm -rf "$subject.provision-old" ;; scratch) rm -rf "$subject" ;; esac
   done <"$RUN_FOLDER/undo"
   flush_run
   unlock_machine

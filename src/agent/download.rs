@@ -34,8 +34,7 @@ pub fn shown(url: &Url) -> String {
 }
 
 impl Download {
-    pub fn new(mirror: &Url, version: &Version, arch: Arch) -> Result<Self> {
-        let url = release_url(mirror, version, arch);
+    pub fn new(url: Url) -> Result<Self> {
         let client = Client::builder()
             .user_agent(concat!("provision/", env!("CARGO_PKG_VERSION")))
             .https_only(url.scheme() == "https")
@@ -94,6 +93,11 @@ impl Download {
         let about = self.text_at(&self.url.path().replacen("/artifactory/", "/artifactory/api/storage/", 1)).await?;
         let about: serde_json::Value = serde_json::from_str(&about).unwrap_or_default();
         Ok(about["checksums"]["sha256"].as_str().and_then(|digest| digest.parse().ok()))
+    }
+
+    /// Of a small file.
+    pub async fn text(&self) -> Result<String> {
+        self.text_at(self.url.path()).await
     }
 
     /// Empty if the server has nothing there.

@@ -5,6 +5,7 @@ mod bytecode;
 mod cache;
 mod download;
 mod manifest;
+mod repository_key;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -15,11 +16,11 @@ use tokio::sync::Mutex;
 
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::archive::normalise;
-pub use self::cache::{Agent, Encoding, Payload, damaged};
-use self::cache::{Cache, digest_of};
+use self::cache::Cache;
+pub use self::cache::{Agent, Encoding, Payload, damaged, digest_of};
 use self::download::Download;
 pub use self::download::{LARGEST_TARBALL, release_url, shown};
-use crate::config::{AgentSettings, Transfer};
+use crate::config::{AgentSettings, PackageSettings, Transfer};
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::Events;
 use crate::model::{Arch, Sha256Digest, Version};
@@ -28,6 +29,7 @@ pub struct Agents {
     cache: Cache,
     /// Each outcome is kept for the run, so that a fleet reads a file or fails a download only once.
     settled: Mutex<HashMap<String, Result<Agent>>>,
+    repository_keys: Mutex<HashMap<String, Result<String>>>,
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
@@ -36,11 +38,11 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + '
 
 impl Agents {
     pub fn new(cache_folder: &Path) -> Self {
-        Self { cache: Cache::new(cache_folder), settled: Mutex::default() }
+        Self { cache: Cache::new(cache_folder), settled: Mutex::default(), repository_keys: Mutex::default() }
     }
 
     pub fn renewed(&self) -> Self {
-        Self { cache: self.cache.clone(), settled: Mutex::default() }
+        Self { cache: self.cache.clone(), settled: Mutex::default(), repository_keys: Mutex::default() }
     }
 
     pub fn list(&self, events: &Events) -> Result<Vec<Agent>> {
@@ -92,7 +94,7 @@ impl Agents {
             if let Some(agent) = cached()? {
                 return Ok(agent);
             }
-            let download = Download::new(&settings.mirror, version, arch)?;
+            let download = Download::new(release_url(&settings.mirror, version, arch))?;
             events.note(format!("downloading {}", download.source()));
             let sha256 = download.save_verified(settings, &writer.scratch_file(), events).await?;
             let version = version.clone();
@@ -150,6 +152,16 @@ impl Agents {
         Ok((self.cache.path(&agent, encoding), agent.payload(encoding).expect("just encoded").clone()))
     }
 
+    /// Armoured. It is read or fetched once for a command.
+    pub async fn repository_key(&self, settings: &PackageSettings) -> Result<String> {
+        let (mut keys, name) =
+            (self.repository_keys.lock().await, format!("{} {:?}", settings.repository, settings.key));
+        if !keys.contains_key(&name) {
+            keys.insert(name.clone(), repository_key::obtain(settings).await);
+        }
+        keys[&name].clone()
+    }
+
     pub async fn manifest(&self, agent: &Agent, events: &Events) -> Result<Vec<u8>> {
         let (writer, agent) = (self.cache.writer(events).await?, agent.clone());
         blocking(move || writer.manifest(&agent)).await
@@ -168,7 +180,7 @@ impl Agents {
     }
 }
 
-fn check_pin(pins: &[Sha256Digest], found: &Sha256Digest) -> Result<()> {
+pub fn check_pin(pins: &[Sha256Digest], found: &Sha256Digest) -> Result<()> {
     if pins.is_empty() || pins.contains(found) {
         return Ok(());
     }

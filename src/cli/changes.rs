@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::args::{Aimed, CommonArgs};
+use super::args::{Aimed, CommonArgs, MachineArgs};
 use super::confirmation::confirm;
 use super::selection::ending_for;
 use super::summary::Ending;
@@ -15,13 +15,13 @@ use crate::error::Result;
 use crate::lifecycle::{Goal, Options};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Change {
+pub enum Change<'a> {
     Rekey { afresh: bool },
-    Upgrade { reinstall: bool },
+    Upgrade { reinstall: bool, install: Option<&'a str> },
     Rollback,
 }
 
-pub async fn run(change: Change, aimed: &Aimed, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<Ending> {
+pub async fn run(change: Change<'_>, aimed: &Aimed, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<Ending> {
     let Aimed { run, targets, waves, machine } = aimed;
     if change == Change::Rollback && machine.agent.is_some() {
         return Err(setup::usage(
@@ -29,9 +29,13 @@ pub async fn run(change: Change, aimed: &Aimed, common: &CommonArgs, terminal: &
             "`provision upgrade --agent VERSION` goes to any version",
         ));
     }
-    let (reinstall, rollback) = (change == Change::Upgrade { reinstall: true }, change == Change::Rollback);
-    let options = Options { reinstall, rollback, check: waves.check(), ..setup::options(run) };
-    let context = setup::context(common, machine, options, terminal)?;
+    let (reinstall, install) = match change {
+        Change::Upgrade { reinstall, install } => (reinstall, install.map(Into::into)),
+        _ => (false, None),
+    };
+    let options =
+        Options { reinstall, rollback: change == Change::Rollback, check: waves.check(), ..setup::options(run) };
+    let context = setup::context(common, &MachineArgs { install, ..machine.clone() }, options, terminal)?;
     let chosen = choose(&context, &targets.required()?, Among::Accepted, None).await?;
     let goal = if matches!(change, Change::Rekey { .. }) { Goal::Rekey } else { Goal::Upgrade };
     let mut rollout = enrol::change(&context, &chosen, goal).await?;
@@ -58,10 +62,13 @@ pub async fn run(change: Change, aimed: &Aimed, common: &CommonArgs, terminal: &
     Ok(ending_for(&chosen, ending, terminal))
 }
 
-fn described(change: Change, plan: &Plan) -> String {
+fn described(change: Change<'_>, plan: &Plan) -> String {
     match (change, &plan.agent.choice) {
         (Change::Rekey { .. }, _) => "give it a new key".into(),
         (Change::Rollback, AgentChoice::Version(version)) => format!("take it back to Salt {version}"),
+        (Change::Upgrade { install: Some(install), .. }, _) => {
+            format!("give it Salt as a {install}, if it has another")
+        }
         (_, AgentChoice::Version(version)) => format!("swap its agent for Salt {version}, if it has another"),
         _ => "swap its agent, if it has another".into(),
     }

@@ -97,8 +97,14 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
         Some(Command::Rekey { afresh, aimed }) => {
             changes::run(Change::Rekey { afresh: *afresh }, aimed, common, terminal).await
         }
-        Some(Command::Upgrade { reinstall, aimed }) => {
-            changes::run(Change::Upgrade { reinstall: *reinstall }, aimed, common, terminal).await
+        Some(Command::Upgrade { reinstall, install, aimed }) => {
+            changes::run(
+                Change::Upgrade { reinstall: *reinstall, install: install.as_deref() },
+                aimed,
+                common,
+                terminal,
+            )
+            .await
         }
         Some(Command::Rollback(aimed)) => changes::run(Change::Rollback, aimed, common, terminal).await,
         Some(Command::Prune(args)) => prune::run(args, common, terminal).await,

@@ -60,6 +60,7 @@ fn overrides(common: &CommonArgs, machine: &MachineArgs) -> Result<Overrides> {
         ("--agent", agent_key(machine.agent.as_deref().unwrap_or_default()), &machine.agent),
         ("--wait", "wait", &machine.wait),
         ("--timeout", "timeout", &machine.timeout),
+        ("--install", "agent.install", &machine.install),
         ("--apply", "apply", &machine.apply),
     ] {
         if let Some(value) = value {

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use reqwest::Url;
 
 use super::node::{Node, Origin, Value};
+use super::packages::PackageSettings;
 use super::read::FromNode;
 use crate::error::Result;
-use crate::model::{AgentFolder, Sha256Digest, Version};
+use crate::model::{AgentFolder, Install, Sha256Digest, Version};
 
 const OFFICIAL_MIRROR: &str = "https://packages.broadcom.com/artifactory/saltproject-generic/onedir";
 
@@ -20,6 +21,9 @@ pub struct AgentSettings {
     pub transfer: Transfer,
     /// For a machine that has no agent of ours yet.
     pub folder: AgentFolder,
+    /// `None` for what the machine has, or else a onedir.
+    pub install: Option<Install>,
+    pub packages: PackageSettings,
 }
 
 /// How the agent reaches a machine.
@@ -51,6 +55,8 @@ impl AgentSettings {
             sha256: node.get("agent.sha256")?.unwrap_or_default(),
             transfer: node.get("agent.transfer")?.unwrap_or(Transfer::Push),
             folder: node.get("agent.prefix")?.unwrap_or_default(),
+            install: node.get("agent.install")?,
+            packages: PackageSettings::read(node)?,
         })
     }
 }
@@ -58,6 +64,16 @@ impl AgentSettings {
 impl FromNode for AgentFolder {
     fn from_node(node: &Node) -> Result<Self, String> {
         String::from_node(node)?.parse()
+    }
+}
+
+impl FromNode for Install {
+    fn from_node(node: &Node) -> Result<Self, String> {
+        match String::from_node(node)?.as_str() {
+            "onedir" => Ok(Self::Onedir),
+            "package" => Ok(Self::Package),
+            _ => Err("must be \"onedir\" or \"package\"".into()),
+        }
     }
 }
 

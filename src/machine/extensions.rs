@@ -26,7 +26,7 @@ pub fn wheels_in(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 impl Machine {
-    pub async fn extend_agent(&self, requirements: &[Requirement], wheels: Option<&Path>) -> Result<()> {
+    pub async fn send_wheels(&self, wheels: Option<&Path>) -> Result<()> {
         for wheel in wheels.map(wheels_in).transpose()?.unwrap_or_default() {
             let reading = || format!("can't read {}", wheel.display());
             let file = tokio::fs::File::open(&wheel).await.or_fail(Code::Settings, reading)?;
@@ -35,6 +35,10 @@ impl Machine {
             let call = Call::new("receive_wheel", &[&bytes.to_string(), &name]);
             self.upload("send a wheel", call, file.take(bytes), drop).await?;
         }
+        Ok(())
+    }
+
+    pub async fn extend_agent(&self, requirements: &[Requirement]) -> Result<()> {
         self.call("install the extensions", orders::extend(requirements)).await.map(drop)
     }
 }

@@ -59,6 +59,8 @@ pub struct Service {
     pub masked: bool,
     /// Its unit or script is not one that provision wrote.
     pub foreign: bool,
+    /// It is in /usr or /lib, and the admin has none in its place.
+    pub is_vendors: bool,
     /// It starts whatever agent is in our place for one.
     pub runs_agent: bool,
 }
@@ -148,6 +150,7 @@ impl Facts {
                 running: is("running"),
                 masked: is("masked"),
                 foreign: is("foreign"),
+                is_vendors: is("vendors"),
                 runs_agent: is("runs_agent"),
             }
         };
@@ -214,7 +217,8 @@ impl Facts {
 
     /// Whether the minion's service would go on running another Salt than a new agent.
     pub fn service_misses(&self, new_agent: bool) -> bool {
-        new_agent && self.service.defined && !self.service.runs_agent && self.init != Init::None
+        let goes_with_package = self.packaged && self.service.is_vendors;
+        new_agent && self.service.defined && !goes_with_package && !self.service.runs_agent && self.init != Init::None
     }
 
     fn has(&self, tool: &str) -> bool {

@@ -4,6 +4,7 @@ use secrecy::ExposeSecret;
 
 use super::facts::{Facts, Init};
 use super::minion_config::MinionConfig;
+use super::packages::Packaging;
 use crate::agent::{Agent, Payload};
 use crate::config::Requirement;
 use crate::error::{Code, Error, Result};
@@ -23,10 +24,21 @@ pub struct Files<'a> {
     pub id: &'a MinionId,
     pub take_over: bool,
     pub new_agent: bool,
+    pub packaging: Option<&'a Packaging>,
+    /// For new packages, whose Python is not there any sooner.
+    pub extensions: &'a [Requirement],
     /// Whatever was changed in the old agent is kept aside.
     pub keep_edits: bool,
     pub key: Option<&'a NewKey>,
     pub config: Option<&'a MinionConfig>,
+}
+
+impl Files<'_> {
+    /// The minion's masters, if this call is the first chance to try its Salt.
+    pub(super) fn masters_to_try(&self) -> Option<&[(String, [u16; 2])]> {
+        let masters = self.config.map_or(&[][..], |config| &config.masters);
+        self.packaging.is_some_and(Packaging::installs).then_some(masters)
+    }
 }
 
 pub enum NewKey {
@@ -139,11 +151,12 @@ pub(super) fn configure(files: &Files<'_>, facts: &Facts, proxy: Option<&MinionI
     if files.keep_edits {
         call = call.then("keep_edits", &[]);
     }
-    call = call.then("expect_minion_files", &[]).then("install_agent", &[]);
-    if !facts.packaged {
+    call = call.then("expect_minion_files", &[]).and(swap_packages(files, facts)).then("install_agent", &[]);
+    let is_packaged = files.packaging.map_or(facts.packaged, Packaging::installs);
+    if !is_packaged {
         call = call.then("link_commands", &[MINION, "salt-call", "salt-pip"]);
     }
-    if !facts.packaged && (files.new_agent || !facts.service.defined) {
+    if !is_packaged && (files.new_agent || !facts.service.defined) {
         call = call.then("rotate_minion_log", &[]);
     }
     call = match files.key {
@@ -159,7 +172,8 @@ pub(super) fn configure(files: &Files<'_>, facts: &Facts, proxy: Option<&MinionI
             call = call.then("put_grains", &[grains]);
         }
     }
-    if !facts.service.defined || facts.service_misses(files.new_agent) {
+    let lacks_service = !facts.service.defined || facts.service_misses(files.new_agent);
+    if files.packaging.map_or(lacks_service, |_| !is_packaged && (lacks_service || facts.service.is_vendors)) {
         let installed = facts.installed.as_ref().filter(|_| !files.new_agent);
         let folder = installed.and_then(|salt| salt.launcher.rsplit_once('/')).map(|(folder, _)| folder);
         let folder = ["/usr/bin", "/usr/local/bin"].into_iter().find(|known| Some(*known) == folder);
@@ -168,7 +182,19 @@ pub(super) fn configure(files: &Files<'_>, facts: &Facts, proxy: Option<&MinionI
             &[&name, &service_text(facts.init, &name, folder.unwrap_or(facts.agent_folder.as_str()))],
         );
     }
-    call.then("check_config", &[])
+    call = call.then("check_config", &[]);
+    if files.packaging.is_some() { call.then("release_minion", &[]) } else { call }
+}
+
+fn swap_packages(files: &Files<'_>, facts: &Facts) -> Call {
+    let Some(packaging) = files.packaging else { return Call::default() };
+    let Some(masters) = files.masters_to_try() else { return packaging.swap() };
+    let mut call = Call::default();
+    if facts.service_misses(true) {
+        call = call.then("displace", &["/etc/systemd/system/salt-minion.service"]);
+    }
+    call = call.and(packaging.swap()).and(trial(masters));
+    if files.extensions.is_empty() { call } else { call.and(extend(files.extensions)) }
 }
 
 pub fn judge_configuration(reply: &Reply, events: &Events) -> Result<()> {

@@ -8,6 +8,7 @@ use reqwest::Url;
 use super::facts::Facts;
 use super::handle::Machine;
 use super::orders::{self, Diagnosis, Files, NewKey, Settlement};
+use super::packages::Packaging;
 use crate::agent::{Agent, LARGEST_TARBALL, Payload, damaged, shown};
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::{Event, Events};
@@ -70,8 +71,11 @@ impl Machine {
 
     /// Returns the public half of any new key.
     pub async fn configure(&self, files: &Files<'_>, facts: &Facts, events: &Events) -> Result<Option<PublicPem>> {
-        let reply = self.call("write the minion's files", orders::configure(files, facts, self.proxy.as_ref())).await?;
+        let (call, limit) =
+            (orders::configure(files, facts, self.proxy.as_ref()), files.packaging.map(Packaging::step_limit));
+        let reply = self.call_within("write the minion's files", call, limit).await?;
         tell_of_configuration(&reply, events)?;
+        files.masters_to_try().map(|masters| orders::judge_trial(&reply, masters, events)).transpose()?;
         let public_half = |key: &NewKey| match key {
             NewKey::Minted(key) => Ok(key.public.clone()),
             NewKey::OnMachine { .. } | NewKey::Waiting => minted_key(&reply),

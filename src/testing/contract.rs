@@ -77,7 +77,16 @@ async fn install(cx: &Context, plan: &Plan, machine: &Machine, name: &str) -> Pu
     assert_eq!(machine.preflight(&closed, &cx.events).await.unwrap_err().code, Code::MasterUnreachable);
     assert_eq!(machine.preflight(&config.masters, &cx.events).await.unwrap(), Some(master.facts.version.clone()));
     let (new_agent, key) = (facts.installed.is_none(), Some(&NewKey::OnMachine { bits: 2048 }));
-    let files = Files { id: &plan.id, take_over: false, new_agent, keep_edits: false, key, config: Some(&config) };
+    let files = Files {
+        id: &plan.id,
+        take_over: false,
+        new_agent,
+        packaging: None,
+        extensions: &[],
+        keep_edits: false,
+        key,
+        config: Some(&config),
+    };
     let key = machine.configure(&files, &facts, &cx.events).await.unwrap().unwrap();
     assert!(
         master.first().swap_keys(&plan.id, &Keys::only(&key), &[facts.identity.public_key.as_ref()]).await.unwrap()

@@ -170,11 +170,14 @@ pub enum Command {
         #[command(flatten)]
         aimed: Aimed,
     },
-    /// Swap the agent, and go back if the new one does not answer
+    /// Swap the agent or the packages, and go back if the new Salt does not answer
     Upgrade {
         /// Send the agent again, even if the machine has it
         #[arg(long)]
         reinstall: bool,
+        /// Convert the minion to this kind of install
+        #[arg(long, value_name = "onedir|package", value_parser = ["onedir", "package"], hide_possible_values = true)]
+        install: Option<String>,
         #[command(flatten)]
         aimed: Aimed,
     },
@@ -463,6 +466,9 @@ pub struct MachineArgs {
     /// From the commands that have that flag.
     #[arg(skip)]
     pub apply: Option<String>,
+
+    #[arg(skip)]
+    pub install: Option<String>,
 }
 
 impl MachineArgs {

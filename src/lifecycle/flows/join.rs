@@ -265,7 +265,16 @@ impl Join<'_> {
 
         let (new_agent, key) = (self.said.has("new_agent"), Some(&NewKey::Waiting));
         Ok(join::configure(
-            &Files { id: &plan.id, take_over: false, new_agent, keep_edits: false, key, config: Some(&config) },
+            &Files {
+                id: &plan.id,
+                take_over: false,
+                new_agent,
+                packaging: None,
+                extensions: &[],
+                keep_edits: false,
+                key,
+                config: Some(&config),
+            },
             &self.facts,
         ))
     }

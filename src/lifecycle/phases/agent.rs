@@ -7,7 +7,7 @@ use reqwest::Url;
 use super::actions;
 use crate::agent::{Agent, Payload, release_url};
 use crate::config::{AgentChoice, Transfer};
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
 use crate::event::Events;
 use crate::lifecycle::context::Context;
 use crate::lifecycle::policy::Goal;
@@ -15,7 +15,7 @@ use crate::lifecycle::policy::agent::{self as policy, NewAgent, Shelf};
 use crate::lifecycle::policy::standing::Standing;
 use crate::lifecycle::tx::Tx;
 use crate::machine::{Damage, Facts, Machine};
-use crate::model::Version;
+use crate::model::{Install, Version};
 use crate::state::Step;
 
 enum Delivery {
@@ -27,7 +27,8 @@ pub async fn for_minion(tx: &Tx<'_>, facts: &Facts, goal: Goal, enrolled: bool) 
     if !policy::is_open_for_minion(tx.plan, goal, facts, enrolled)? {
         return Ok(None);
     }
-    let agent = missing(tx, facts, Some(&tx.cx.master().await?.facts.version)).await?;
+    let install = policy::install_for_minion(tx.plan, goal, facts, enrolled, tx.cx.overrides.sets("agent.install"));
+    let agent = missing_as(tx, facts, Some(&tx.cx.master().await?.facts.version), install).await?;
     let is_asked_now =
         tx.cx.options.rollback || ["agent.version", "agent.file"].iter().any(|key| tx.cx.overrides.sets(key));
     let recorded = tx.known.record.as_ref().filter(|_| enrolled && !is_asked_now);
@@ -40,7 +41,20 @@ pub async fn for_minion(tx: &Tx<'_>, facts: &Facts, goal: Goal, enrolled: bool) 
     agent.iter().try_for_each(|_| policy::check_minion_can_swap(tx.plan, facts)).map(|()| agent)
 }
 
+/// For a machine that gets no minion.
 pub async fn missing(tx: &Tx<'_>, facts: &Facts, default: Option<&Version>) -> Result<Option<NewAgent>> {
+    if tx.plan.agent.install == Some(Install::Package) {
+        tx.events.warn("it gets a onedir, since agent.install is for minions");
+    }
+    missing_as(tx, facts, default, Install::Onedir).await
+}
+
+async fn missing_as(
+    tx: &Tx<'_>,
+    facts: &Facts,
+    default: Option<&Version>,
+    install: Install,
+) -> Result<Option<NewAgent>> {
     let (settings, agents) = (&tx.plan.agent, &tx.cx.agents);
     let shelf = match &settings.choice {
         AgentChoice::File(path) => {
@@ -48,7 +62,7 @@ pub async fn missing(tx: &Tx<'_>, facts: &Facts, default: Option<&Version>) -> R
         }
         _ => Shelf::Cache(agents.list(&tx.events)?),
     };
-    policy::missing(settings, facts, default, shelf)
+    policy::missing(settings, facts, default, shelf, install)
 }
 
 /// The agent that a minion is to get, if any, and the damage for which it gets that.
@@ -93,6 +107,10 @@ async fn verified(tx: &Tx<'_>, agent: &NewAgent, facts: &Facts) -> Result<Agent>
     let agent = match agent {
         NewAgent::Cached(agent) => *agent.clone(),
         NewAgent::Release(version) => tx.cx.agents.release(&tx.plan.agent, version, facts.arch()?, &tx.events).await?,
+        NewAgent::Packages(_) => {
+            return Err(Error::new(Code::Settings, "a machine that joins can't be given packages")
+                .hint("install them in its image, or remove agent.install"));
+        }
     };
     facts.check_room_for_agent(agent.installed_bytes).map(|()| agent)
 }
@@ -118,6 +136,7 @@ pub async fn deliver(
     first: bool,
 ) -> Result<()> {
     let delivery = match (tx.plan.agent.transfer, agent) {
+        (_, Some(NewAgent::Packages(_))) => None,
         (Transfer::Pull, Some(agent)) => {
             let url = release_url(&tx.plan.agent.mirror, agent.version(), facts.arch()?);
             Some(Delivery::Pull(verified(tx, agent, facts).await?, url))

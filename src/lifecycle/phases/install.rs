@@ -8,7 +8,7 @@ use crate::error::{Code, Error, Result};
 use crate::event::Event;
 use crate::lifecycle::policy::decide::Work;
 use crate::lifecycle::tx::Tx;
-use crate::machine::{Facts, Files, Init, Machine, NewKey};
+use crate::machine::{Facts, Files, Init, Machine, NewKey, Packaging};
 use crate::master::{Master, Watch};
 use crate::model::{Outcome, PublicPem, Stage, Trust};
 use crate::state::Step;
@@ -26,6 +26,10 @@ pub async fn push(tx: &mut Tx<'_>, machine: &Machine, facts: &Facts, work: &Work
         tx.cx.master().await?.fire_in_passing(&tag, &data);
     }
     agent::deliver(tx, machine, facts, work.agent.as_ref(), is_first).await?;
+    if let Some(packaging) = &work.packaging {
+        let staging = Box::pin(machine.stage_packages(packaging, &tx.events));
+        if packaging.files.is_empty() { staging.await? } else { tx.cx.turns.upload(staging).await? }
+    }
     Ok(match minting {
         Some(minting) => Some(NewKey::Minted(minting.await.expect("key generation does not panic"))),
         None => work.given_key.clone().map(NewKey::Minted).or(needs_key.then_some(NewKey::OnMachine { bits })),
@@ -35,7 +39,9 @@ pub async fn push(tx: &mut Tx<'_>, machine: &Machine, facts: &Facts, work: &Work
 pub async fn preflight(tx: &mut Tx<'_>, machine: &Machine, work: &Work) -> Result<()> {
     tx.enter(Stage::Preflight).await?;
     let masters = work.config.as_ref().map_or(&[][..], |config| &config.masters);
-    let version = match machine.preflight(masters, &tx.events).await {
+    // Packages can be tried only once they are installed.
+    let can_be_tried = !work.packaging.as_ref().is_some_and(Packaging::installs);
+    let version = match if can_be_tried { machine.preflight(masters, &tx.events).await } else { Ok(None) } {
         // A restart of the master closes its ports too, so only a trial after it has taken a job counts.
         Err(error) if error.code == Code::MasterUnreachable => {
             tx.cx.master().await?.check_takes_jobs().await?;
@@ -49,7 +55,10 @@ pub async fn preflight(tx: &mut Tx<'_>, machine: &Machine, work: &Work) -> Resul
             .hint("if it is a copy, enrol it under another id with --takeover; otherwise remove minion.pub on it, and add --replace"));
     }
     if !work.extensions.is_empty() {
-        machine.extend_agent(&work.extensions, tx.plan.extensions.wheels.as_deref()).await?;
+        machine.send_wheels(tx.plan.extensions.wheels.as_deref()).await?;
+        if can_be_tried {
+            machine.extend_agent(&work.extensions).await?;
+        }
     }
     Ok(())
 }
@@ -77,6 +86,8 @@ pub fn files<'a>(plan: &'a Plan, work: &'a Work, key: Option<&'a NewKey>) -> Fil
         id: &plan.id,
         take_over: work.take_over,
         new_agent: work.agent.is_some(),
+        packaging: work.packaging.as_ref(),
+        extensions: &work.extensions,
         keep_edits: work.damage.is_some(),
         key,
         config: work.config.as_ref(),

@@ -7,6 +7,7 @@ pub mod connect;
 pub mod equip;
 pub mod install;
 pub mod over_salt;
+pub mod packages;
 pub mod pillar;
 pub mod preseed;
 pub mod prove;

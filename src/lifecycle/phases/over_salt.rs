@@ -94,6 +94,10 @@ pub async fn restart(tx: &mut Tx<'_>, machine: &Machine, facts: &Facts, work: &W
     warn_of_start(tx, facts, master);
 
     tx.enter(Stage::Prove).await?;
+    if work.packaging.is_some() {
+        // The minion is stopped while they are installed.
+        machine.be_patient(plan.confirm_timeout.max(plan.answer_timeout));
+    }
     let began = std::time::Instant::now();
     machine.await_restart(&run, &tx.events).await.map_err(|error| match error.code {
         Code::Unreachable => Error::new(Code::NoAnswer, error.message)

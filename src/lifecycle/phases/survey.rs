@@ -1,11 +1,12 @@
 //! Finds out all that a decision about a minion needs, and says what was decided.
 
-use super::{actions, agent, pillar, preseed, prove};
+use super::{actions, agent, packages, pillar, preseed, prove};
 use crate::config::{Plan, Transfer, read_text};
 use crate::error::{Code, Error, Result};
 use crate::event::Event;
 use crate::keygen::KeyPair;
 use crate::lifecycle::context::Context;
+use crate::lifecycle::policy::agent::NewAgent;
 use crate::lifecycle::policy::decide::{Seen, Work};
 use crate::lifecycle::policy::standing::{self, Answer, Standing};
 use crate::lifecycle::policy::{Goal, masters, sync};
@@ -37,7 +38,10 @@ where
     let enrolled = standing.own_key.is_some();
     let former = facts.identity.configured_id.as_ref().and_then(|id| id.parse::<MinionId>().ok());
     let (agent, damage) = agent::or_repair(tx, machine, facts, goal, &standing).await?;
-    if machine.is_over_salt() && agent.is_some() && plan.agent.transfer == Transfer::Push {
+    let packaging = Box::pin(packages::survey(tx, machine, facts, agent.as_ref())).await?;
+    let sends_onedir =
+        matches!(agent, Some(NewAgent::Cached(_) | NewAgent::Release(_))) && plan.agent.transfer == Transfer::Push;
+    if machine.is_over_salt() && (sends_onedir || packaging.as_ref().is_some_and(|it| !it.files.is_empty())) {
         master.file_roots()?;
     }
     Ok(Seen {
@@ -45,6 +49,7 @@ where
         master,
         standing,
         agent,
+        packaging,
         damage,
         pillar: if goal == Goal::Enrol { pillar::changes(cx, plan).await? } else { Vec::new() },
         given_key: if enrolled { None } else { given_key(cx, plan).await? },

@@ -6,7 +6,7 @@ use crate::agent::Agent;
 use crate::config::{AgentChoice, AgentSettings, Plan, Requirement, Transfer};
 use crate::error::{Code, Error, Result};
 use crate::machine::Facts;
-use crate::model::Version;
+use crate::model::{Install, Version};
 use crate::state::Record;
 
 /// The newest release of each line that provision has been tested with.
@@ -15,12 +15,14 @@ const LATEST_KNOWN: [&str; 3] = ["3006.29", "3007.16", "3008.4"];
 pub enum NewAgent {
     Cached(Box<Agent>),
     Release(Version),
+    /// Salt's deb or rpm packages, in place of a onedir.
+    Packages(Version),
 }
 
 impl NewAgent {
     /// A release's size is known only once it has been fetched.
     pub fn check_fits(&self, facts: &Facts, transfer: Transfer) -> Result<()> {
-        if transfer == Transfer::Pull {
+        if transfer == Transfer::Pull && !matches!(self, Self::Packages(_)) {
             facts.check_can_pull()?;
             if matches!(self, Self::Cached(agent) if !agent.is_as_published()) {
                 return Err(Error::new(Code::Settings, "only a .tar.xz that the mirror has can be pulled")
@@ -33,18 +35,24 @@ impl NewAgent {
     /// As a line of a plan.
     pub fn change(&self, facts: &Facts) -> String {
         let replaced = facts.installed.as_ref().and_then(|salt| salt.version.as_ref());
-        match replaced {
+        let way = match (self, facts.packaged) {
+            (Self::Packages(_), _) => ", from packages",
+            (_, true) => ", as a onedir",
+            _ => "",
+        };
+        let change = match replaced {
             Some(old) if old == self.version() => format!("install Salt {old} again"),
             Some(old) if old > self.version() => format!("downgrade Salt from {old} to {}", self.version()),
             Some(old) => format!("upgrade Salt from {old} to {}", self.version()),
             None => format!("install Salt {}", self.version()),
-        }
+        };
+        change + way
     }
 
     pub fn version(&self) -> &Version {
         match self {
             Self::Cached(agent) => &agent.version,
-            Self::Release(version) => version,
+            Self::Release(version) | Self::Packages(version) => version,
         }
     }
 }
@@ -56,19 +64,32 @@ pub enum Shelf {
     Given(Box<Agent>),
 }
 
-fn unsupported<T>(why: &str, hint: &str) -> Result<T> {
+pub(super) fn unsupported<T>(why: &str, hint: &str) -> Result<T> {
     Err(Error::new(Code::UnsupportedMachine, why).hint(hint))
+}
+
+/// A minion goes from one to the other only in an `upgrade` whose own flags ask for that.
+pub fn install_for_minion(plan: &Plan, goal: Goal, facts: &Facts, enrolled: bool, is_asked_now: bool) -> Install {
+    let may_convert = if goal == Goal::Upgrade { is_asked_now } else { !enrolled && !facts.packaged };
+    plan.agent.install.filter(|_| may_convert).unwrap_or(if facts.packaged {
+        Install::Package
+    } else {
+        Install::Onedir
+    })
 }
 
 /// `false` if the Salt that is there stays, whatever its version.
 pub fn is_open_for_minion(plan: &Plan, goal: Goal, facts: &Facts, enrolled: bool) -> Result<bool> {
     let by_default = plan.agent.choice == AgentChoice::MastersVersion;
     match (facts.packaged, &facts.installed, goal) {
+        (true, installed, Goal::Enrol) if plan.agent.install == Some(Install::Package) => {
+            Ok(installed.is_none() || !by_default)
+        }
         (true, None, _) => unsupported(
             &format!("a package owns {}, but has no minion", facts.agent_folder),
             "install the salt-minion package",
         ),
-        (true, _, Goal::Upgrade) => unsupported("its Salt comes from a package", "upgrade it with the package manager"),
+        (true, _, Goal::Upgrade) => Ok(true),
         (true, ..) => Ok(false),
         (_, None, _) | (.., Goal::Upgrade) => Ok(true),
         (.., Goal::Rekey | Goal::Trust) => Ok(false),
@@ -90,7 +111,10 @@ pub fn reverts_upgrade(plan: &Plan, agent: &NewAgent, facts: &Facts, record: &Re
 
 pub fn check_minion_can_swap(plan: &Plan, facts: &Facts) -> Result<()> {
     if facts.master.service.defined && facts.installed.is_some() {
-        let hint = format!("change both with `provision master install {}`, and --agent or --reinstall", plan.id);
+        let hint = match facts.packaged {
+            true => "change both with the package manager".into(),
+            false => format!("change both with `provision master install {}`, and --agent or --reinstall", plan.id),
+        };
         return unsupported("a master on the machine runs from the same Salt", &hint);
     }
     Ok(())
@@ -145,10 +169,18 @@ pub fn missing(
     facts: &Facts,
     default: Option<&Version>,
     shelf: Shelf,
+    install: Install,
 ) -> Result<Option<NewAgent>> {
-    let (arch, installed) = (facts.arch()?, facts.installed.as_ref().filter(|salt| salt.is_onedir));
+    let wants_packages = install == Install::Package;
+    let installed =
+        facts.installed.as_ref().filter(|salt| facts.packaged == wants_packages && (salt.is_onedir || wants_packages));
+    let arch = facts.arch()?;
     let mut cached = match shelf {
         Shelf::Cache(cached) => cached,
+        Shelf::Given(agent) if wants_packages => {
+            let why = format!("{} is a onedir, and the machine is to have packages", agent.source);
+            return unsupported(&why, "name a version with --agent, or run `provision upgrade --install onedir`");
+        }
         Shelf::Given(agent) if agent.arch != arch => {
             let why = format!("{} is for {}, and the machine is {arch}", agent.source, agent.arch);
             return unsupported(&why, &format!("give the {arch} tarball"));
@@ -169,6 +201,11 @@ pub fn missing(
         }
         AgentChoice::MastersVersion | AgentChoice::File(_) => default.upstream(),
     };
+    if wants_packages {
+        let is_there =
+            installed.and_then(|salt| salt.version.as_ref()).is_some_and(|its| its.upstream() == version.upstream());
+        return Ok((!is_there).then_some(NewAgent::Packages(version)));
+    }
     let is_there = installed.is_some_and(|salt| {
         let pinned =
             settings.sha256.is_empty() || salt.sha256.as_ref().is_some_and(|digest| settings.sha256.contains(digest));

@@ -7,9 +7,9 @@ use super::{differences, masters};
 use crate::config::{AgentChoice, Plan, Requirement};
 use crate::error::{Code, Error, Result};
 use crate::keygen::KeyPair;
-use crate::machine::{Damage, Facts, Init, MinionConfig, Service};
+use crate::machine::{Damage, Facts, Init, MinionConfig, Packaging, Service};
 use crate::master::{Holdings, Locations, Master, PillarChange};
-use crate::model::{AgentFolder, Outcome, PublicPem, Version};
+use crate::model::{AgentFolder, Install, Outcome, PublicPem, Version};
 use crate::state::{ConfigMark, Record};
 
 /// By the master's name.
@@ -21,6 +21,7 @@ pub struct Seen<'a> {
     pub master: &'a Master,
     pub standing: Standing,
     pub agent: Option<NewAgent>,
+    pub packaging: Option<Packaging>,
     /// To the agent that is there, for which it is sent again.
     pub damage: Option<Damage>,
     pub pillar: PillarChanges,
@@ -38,6 +39,7 @@ pub struct Work {
     pub changes: Vec<String>,
     pub warnings: Vec<String>,
     pub agent: Option<NewAgent>,
+    pub packaging: Option<Packaging>,
     /// To the agent that is there, for which it is sent again.
     pub damage: Option<Damage>,
     /// Of the agent that it will run.
@@ -103,6 +105,7 @@ pub fn decide(plan: &Plan, goal: Goal, options: &Options, seen: Seen<'_>) -> Res
             .map(Version::upstream)
             .filter(|old| seen.agent.as_ref().is_some_and(|new| new.version().upstream() != *old)),
         agent: seen.agent,
+        packaging: seen.packaging,
         damage: seen.damage,
         kept_key: own_key.filter(|_| goal != Goal::Rekey),
         given_key: seen.given_key,
@@ -173,6 +176,7 @@ fn changes(plan: &Plan, work: &Work, facts: &Facts, answer: Answer) -> Vec<Strin
         Some([first, others @ ..]) => format!(", since {first:.200} and {} more are damaged or changed", others.len()),
     };
     changes.extend(work.agent.as_ref().map(|agent| agent.change(facts) + &reason));
+    changes.extend(work.packaging.iter().flat_map(|packaging| packaging.changes.clone()));
     changes.extend(facts.service_misses(work.agent.is_some()).then(|| "replace the minion's service".into()));
     changes.extend(work.config.iter().flat_map(|config| config_changes(plan, config, facts, work.take_over)));
     let extensions = Vec::from_iter(work.extensions.iter().map(Requirement::as_str));
@@ -195,8 +199,19 @@ fn changes(plan: &Plan, work: &Work, facts: &Facts, answer: Answer) -> Vec<Strin
 
 fn warnings(plan: &Plan, goal: Goal, options: &Options, seen: &Seen<'_>) -> Vec<String> {
     let mut warnings = Vec::new();
-    if seen.facts.packaged && goal == Goal::Enrol && plan.agent.choice != AgentChoice::MastersVersion {
-        warnings.push("its Salt comes from a package, which is used instead of the agent asked for".into());
+    let names_agent = plan.agent.choice != AgentChoice::MastersVersion;
+    match (plan.agent.install, seen.facts.packaged) {
+        _ if seen.packaging.is_some() || !matches!(goal, Goal::Enrol | Goal::Upgrade) => {}
+        (Some(Install::Package), false) => {
+            warnings.push("it keeps its onedir; `upgrade --install package` converts it".into())
+        }
+        (Some(Install::Onedir), true) => {
+            warnings.push("it keeps its packages; `upgrade --install onedir` converts it".into())
+        }
+        (None, true) if names_agent && goal == Goal::Enrol => {
+            warnings.push("its Salt comes from a package, which is used instead of the agent asked for".into())
+        }
+        _ => {}
     }
     if ![&AgentFolder::default(), &seen.facts.agent_folder].contains(&&plan.agent.folder) {
         let folder = &seen.facts.agent_folder;

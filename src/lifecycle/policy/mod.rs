@@ -9,6 +9,8 @@ pub mod diagnosis;
 mod differences;
 pub mod drift;
 pub mod masters;
+pub mod packages;
+mod pins;
 pub mod prune;
 mod removal;
 pub mod standing;

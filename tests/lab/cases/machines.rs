@@ -71,7 +71,7 @@ fn a_packaged_salt_is_used_and_its_files_left_alone_while_dpkg_is_locked() {
     let lock = std::fs::File::create(host.path("/var/lib/dpkg/lock-frontend")).unwrap();
     rustix::fs::fcntl_lock(&lock, rustix::fs::FlockOperation::LockExclusive).unwrap();
     scene.enrol("--agent 3006.29").is("enrolled").says("comes from a package").never_says("uploaded");
-    scene.run("upgrade").fails(1, "unsupported_machine").says("package manager");
+    scene.run("upgrade").is("unchanged");
     assert!(host.denies("[ -e /etc/systemd/system/salt-minion.service ]"));
     scene.run("-d -y --purge").is("destroyed").says("Salt stays");
     assert_eq!(host.sh("dpkg --verify salt-minion"), "");

@@ -17,6 +17,7 @@ mod master_changes;
 mod masters;
 mod over_salt;
 mod ownership;
+mod packages;
 mod pillar;
 mod privilege;
 mod proxies;

@@ -5,6 +5,7 @@ mod disk;
 mod host;
 mod master;
 pub mod ocean;
+mod repository;
 mod service;
 pub mod vagrant;
 mod web;
@@ -19,6 +20,7 @@ pub use admin::{Admin, NO_MIRROR, PROVISION, Ran, Running};
 pub use disk::Disk;
 pub use host::{Host, INSTALL_PACKAGE};
 pub use master::Master;
+pub use repository::{Kind, Repository};
 pub use service::{Posted, Service, public_key};
 pub use web::{Proxy, Server};
 
