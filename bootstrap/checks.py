@@ -149,6 +149,23 @@ def jobs(folder: str, seconds: str) -> None:
         say("running_job", function)
 
 
+def signs_in(verifying: str) -> None:
+    """Fail unless the master lets the minion's key in, and passes its check by signature, or else by the pinned key."""
+    import salt.config
+    import salt.crypt
+    import salt.minion
+
+    options = salt.config.minion_config("/etc/salt/minion")
+    options.update(dict.fromkeys(OURS_TO_DECIDE[1:], verifying == "true"), retry_dns=0, auth_timeout=10, auth_tries=1)
+    if isinstance(options["master"], list):
+        options["master"] = options["master"][0]
+    options.update(salt.minion.prep_ip_port(options))
+    options.update(salt.minion.resolve_dns(options, fallback=False))
+    granted = salt.crypt.SAuth(options).sign_in(safe=False)
+    # Salt's own shutdown waits for its sockets.
+    os._exit(not isinstance(granted, dict))
+
+
 def read_yaml(path: str) -> dict[str, Any]:
     import salt.utils.yaml
 
@@ -158,7 +175,7 @@ def read_yaml(path: str) -> dict[str, Any]:
         return dict(salt.utils.yaml.safe_load(file) or {})
 
 
-def config(drop_in: str, pki: str, proxy: str, applied_grains: str) -> None:
+def config(drop_in: str, pki: str, proxy: str, applied_grains: str, *also_ours: str) -> None:
     """Name the options on which other files overrule ours, and hand our files to the minion's user."""
     import pwd
     import shutil
@@ -172,7 +189,7 @@ def config(drop_in: str, pki: str, proxy: str, applied_grains: str) -> None:
         else salt.config.minion_config("/etc/salt/minion")
     )
     # An adopted minion has no file of ours.
-    required = {name: ours[name] for name in OURS_TO_DECIDE if name in ours}
+    required = {name: ours[name] for name in OURS_TO_DECIDE + also_ours if name in ours}
     for name, value in dict(required, open_mode=False, pki_dir=pki).items():
         if used[name] != value:
             say("overruled", name)
@@ -206,7 +223,7 @@ def has_grains(current: str, applied: str) -> None:
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
-    each.__name__: each for each in (trial, load, edits, key, mint, jobs, config, grains, has_grains)
+    each.__name__: each for each in (trial, load, edits, key, mint, jobs, signs_in, config, grains, has_grains)
 }
 
 if __name__ == "__main__":

@@ -44,18 +44,6 @@ mint_key() {
 
 check_key() { check key "$PKI"; }
 
-# A minion that does not verify ignores this file, so it needs no restart and no undo list.
-stage_signing_key() {
-  replace_file "$PKI/master_sign.pub" "$1"
-  relabel "$PKI/master_sign.pub"
-}
-
-unstage_signing_key() {
-  rm -f "$PKI/master_sign.pub.provision-new"
-  ! grep -qx 'verify_master_pubkey_sign: false' "$DROP_IN" || rm -f "$PKI/master_sign.pub"
-  flush "$PKI"
-}
-
 # put_trust master_sign.pub|minion_master.pub KEY
 put_trust() { put_file "$PKI/$1" 644 "$2"; }
 
@@ -79,10 +67,10 @@ put_grains() {
   put_file "$APPLIED_GRAINS" 644 "$1"
 }
 
-# Other people's files can override ours, so Salt itself is asked what the minion will use.
+# check_config [OPTION...]: those must be ours too. Other people's files can override ours, so Salt itself is asked what the minion will use.
 check_config() {
   if [ -n "$PROXY$(foreign_config)" ] || grep -q '^"*user"*:' "$DROP_IN"; then
-    check config "$DROP_IN" "$PKI" "$PROXY" "$APPLIED_GRAINS" ||
+    check config "$DROP_IN" "$PKI" "$PROXY" "$APPLIED_GRAINS" "$@" ||
       fail machine "Salt can't read the config in $CONFIG" "mend it, or use --takeover"
     open_log_folder
   fi
@@ -145,3 +133,14 @@ say_whole_log() {
     service_output "$SERVICE" "$cursor" | sed '/^\[/d'
   } | tail -c "$1" | say_all whole_log
 }
+
+# masters_sockets PUBLISH_PORT: only a minion that has signed in connects there. A proxy minion or a syndic beside it
+# may do so too.
+masters_sockets() (
+  minion=$(daemon_pid "$SERVICE") || exit 0
+  cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | grep -E "^ *[0-9]+: [0-9A-F:]+ [0-9A-F]+:$(printf %04X "$1") 01 " |
+    while read -r _ _ _ _ _ _ _ _ _ socket _; do
+      # shellcheck disable=SC2010
+      ls -l "/proc/$minion/fd" 2>/dev/null | grep -oF "socket:[$socket]" || :
+    done
+)

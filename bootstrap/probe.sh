@@ -87,6 +87,7 @@ probe_identity() {
     say foreign_file "$file"
     sed -n 's/^id:[[:space:]]*//p' "$file" | say_lines foreign_id
     sed -n 's/^master:[[:space:]]*//p' "$file" | say_lines foreign_master
+    ! grep -q '^master_finger' "$file" || say foreign_finger
   done
 }
 

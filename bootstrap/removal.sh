@@ -13,6 +13,7 @@ empty_folder() { if [ -L "$1" ]; then rm "$1"; else rm -rf "${1:?}"/* "$1"/.[!.]
 
 # remove_minion [purge]
 remove_minion() {
+  [ -n "$PROXY" ] || dismiss_follower
   kill_service "$SERVICE"
   disable_service "$SERVICE"
   rm -f "$PKI/minion.pem" "$PKI/minion.pub" "$PKI/minion_master.pub" "$PKI/master_sign.pub"

@@ -9,7 +9,7 @@ LONGEST_GRACE=600
 # mint_waiting_key BITS PUBLISH_PORT
 mint_waiting_key() {
   check mint "$1" "$POST/new.pem" "$POST/new.pub"
-  printf '%04X\n' "$2" >"$POST/port"
+  echo "$2" >"$POST/port"
   cp "$PKI/minion.pub" "$POST/old.pub"
   cp "$PKI/minion.pem" "$POST/old.pem"
   flush "$POST"/* "$POST"
@@ -39,16 +39,7 @@ use_key() {
   start_service "$SERVICE"
 }
 
-# Only a minion that has signed in connects to that port. A proxy minion or a syndic beside it may do so too.
-hears_master() {
-  read -r port <"$POST/port"
-  minion=$(daemon_pid "$SERVICE") || return
-  cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | grep -E "^ *[0-9]+: [0-9A-F:]+ [0-9A-F]+:$port 01 " |
-    while read -r _ _ _ _ _ _ _ _ _ socket _; do
-      # shellcheck disable=SC2010
-      ls -l "/proc/$minion/fd" 2>/dev/null | grep -F "socket:[$socket]"
-    done | grep -q .
-}
+hears_master() { read -r port <"$POST/port" && [ -n "$(masters_sockets "$port")" ]; }
 
 renew_grace() { connected=$now grace=$FIRST_GRACE; }
 

@@ -12,7 +12,7 @@ use crate::commands::rollout::{Job, check_distinct};
 use crate::commands::{Among, choose, enrol, rekeying};
 use crate::config::{AgentChoice, Plan};
 use crate::error::Result;
-use crate::lifecycle::{Goal, Options};
+use crate::lifecycle::{Goal, Options, Task};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Change<'a> {
@@ -38,7 +38,7 @@ pub async fn run(change: Change<'_>, aimed: &Aimed, common: &CommonArgs, termina
     let context = setup::context(common, &MachineArgs { install, ..machine.clone() }, options, terminal)?;
     let chosen = choose(&context, &targets.required()?, Among::Accepted, None).await?;
     let goal = if matches!(change, Change::Rekey { .. }) { Goal::Rekey } else { Goal::Upgrade };
-    let mut rollout = enrol::change(&context, &chosen, goal).await?;
+    let mut rollout = enrol::change(&context, &chosen, Task::Enrol(goal)).await?;
     if machine.host.is_some() {
         check_distinct(&rollout.jobs, &context)?;
     }

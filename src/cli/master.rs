@@ -4,22 +4,25 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::args::{ChangeArgs, CommonArgs, MachineArgs, Named, RunArgs};
+use super::args::{ChangeArgs, CommonArgs, MachineArgs, Named, RunArgs, WaveArgs};
 use super::terminal::Terminal;
 use super::{results, setup};
+use crate::commands::rollout::Pace;
 use crate::commands::{self, Change};
 use crate::error::{Code, Error, Result};
 use crate::lifecycle::Options;
 use crate::model::Outcome;
 
-pub async fn sign(args: &ChangeArgs, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<()> {
-    let outcome = with_change(&args.run, &args.machine, args.force, common, terminal, commands::sign).await?;
+pub async fn sign(args: &ChangeArgs, waves: &WaveArgs, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<()> {
+    let outcome = with_change(&args.run, &args.machine, args.force, waves, common, terminal, commands::sign).await?;
     show(outcome, terminal);
     Ok(())
 }
 
 pub async fn rotate(args: &ChangeArgs, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<()> {
-    let outcome = with_change(&args.run, &args.machine, args.force, common, terminal, commands::rotate).await?;
+    let outcome =
+        with_change(&args.run, &args.machine, args.force, &WaveArgs::default(), common, terminal, commands::rotate)
+            .await?;
     show(outcome, terminal);
     Ok(())
 }
@@ -51,7 +54,16 @@ pub async fn set_up_pillar(
 
 /// `false` if no change to the master was cut short.
 pub async fn recover(named: &Named, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<bool> {
-    let found = with_change(&named.run, &named.machine, false, common, terminal, commands::recover_master).await?;
+    let found = with_change(
+        &named.run,
+        &named.machine,
+        false,
+        &WaveArgs::default(),
+        common,
+        terminal,
+        commands::recover_master,
+    )
+    .await?;
     if found {
         show(if named.run.dry_run { Outcome::Planned } else { Outcome::Updated }, terminal);
     }
@@ -62,6 +74,7 @@ async fn with_change<T>(
     run: &RunArgs,
     machine: &MachineArgs,
     force: bool,
+    waves: &WaveArgs,
     common: &CommonArgs,
     terminal: &Arc<Terminal>,
     work: impl AsyncFnOnce(&Change<'_>) -> Result<T>,
@@ -73,10 +86,11 @@ async fn with_change<T>(
         )
         .hint("a master on another machine is named with --master ssh://USER@HOST"));
     }
-    let options = Options { changes_master: true, keep_on_failure: false, ..setup::options(run) };
+    let options = Options { changes_master: true, keep_on_failure: false, check: waves.check(), ..setup::options(run) };
     let context = setup::context(common, machine, options, terminal)?;
     let finished = |report| results::show(&report, terminal);
-    let result = work(&Change { context: &context, force, at_once: run.jobs.get().into(), finished: &finished }).await;
+    let pace = Pace { waves: waves.waves(), ..Pace::of(run.jobs.get().into()) };
+    let result = work(&Change { context: &context, force, pace, finished: &finished }).await;
     terminal.end_all_progress();
     result
 }

@@ -17,6 +17,7 @@ mod parsing;
 mod pillar;
 mod prompt;
 mod prune;
+mod relocation;
 mod results;
 mod rollout;
 mod roster;
@@ -107,11 +108,15 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
             .await
         }
         Some(Command::Rollback(aimed)) => changes::run(Change::Rollback, aimed, common, terminal).await,
+        Some(Command::Move(args)) => relocation::move_minions(args, common, terminal).await,
+        Some(Command::Rename(args)) => relocation::rename(args, common, terminal).await,
         Some(Command::Prune(args)) => prune::run(args, common, terminal).await,
         Some(Command::Master(MasterCommand::Install { profile, install })) => {
             machines::install_master(profile, install, common, terminal).await
         }
-        Some(Command::Master(MasterCommand::Sign(args))) => master::sign(args, common, terminal).await.map(|()| None),
+        Some(Command::Master(MasterCommand::Sign { change, waves })) => {
+            master::sign(change, waves, common, terminal).await.map(|()| None)
+        }
         Some(Command::Master(MasterCommand::Rotate(args))) => {
             master::rotate(args, common, terminal).await.map(|()| None)
         }

@@ -35,7 +35,7 @@ pub async fn run(args: &PillarArgs, context: &Context, terminal: &Terminal) -> R
         Some(_) => Some(plan.pillar.values.clone().into()),
         None => None,
     };
-    let preview = context.master().await?.first().pillar_preview(&asker(&plan), planned, args.reveal).await?;
+    let preview = context.master().await?.first().pillar_preview(&asker(&plan), None, planned, args.reveal).await?;
     if terminal.json {
         let mut shown = json!({"id": plan.id});
         shown.as_object_mut().expect("an object").extend(json!(preview).as_object().cloned().unwrap_or_default());

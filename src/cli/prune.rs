@@ -39,7 +39,7 @@ pub async fn run(args: &PruneArgs, common: &CommonArgs, terminal: &Arc<Terminal>
         Result::<_>::Ok((pruning.removals(&context, gone).await?, held_back))
     };
     let (jobs, held_back) = context.cancel.run_until_cancelled(planning).await.ok_or_else(Error::interrupted)??;
-    let ending = rollout::run(&context, jobs.into(), &args.run, Default::default(), terminal).await.ending();
+    let ending = rollout::run(&context, jobs.into(), &args.run, args.waves.waves(), terminal).await.ending();
     held_back.iter().for_each(|error| terminal.failure(error));
     Ok(ending.or(held_back.map(|error| error.class())))
 }

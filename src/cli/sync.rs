@@ -7,18 +7,20 @@ use super::summary::{Ending, Summary};
 use super::terminal::Terminal;
 use super::{results, setup};
 use crate::commands::Follower;
+use crate::commands::rollout::Pace;
 use crate::error::Result;
 use crate::lifecycle::Options;
 
 pub async fn run(args: &SyncArgs, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<Ending> {
-    let options = Options { dry_run: args.dry_run, keep_machine: true, ..Options::default() };
+    let options =
+        Options { dry_run: args.dry_run, keep_machine: true, check: args.waves.check(), ..Options::default() };
     let context = setup::context(common, &args.machine.with(&args.states), options, terminal)?;
     let mut follower = Follower {
         profile: args.profile.clone(),
         most_removals: args.max_removals,
         allow_empty: args.allow_empty,
         revoke_only: args.revoke_only,
-        at_once: args.jobs.get().into(),
+        pace: Pace { waves: args.waves.waves(), ..Pace::of(args.jobs.get().into()) },
         setbacks: Default::default(),
     };
     follower.check(&context).await?;

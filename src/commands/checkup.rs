@@ -69,7 +69,7 @@ fn of_state(Context { store, .. }: &Context) -> Result<Vec<Finding>> {
 async fn of_masters(master: &Master) -> Vec<Finding> {
     let mut all = Vec::from_iter(master.missed.iter().map(as_found));
     if all.is_empty() {
-        all.extend(masters::check(master, None).err().as_ref().map(as_found));
+        all.extend(master.check_all_reached().and(masters::check(&master.links, None)).err().as_ref().map(as_found));
     }
     for link in &master.links {
         match link.checkup().await {

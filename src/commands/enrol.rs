@@ -1,4 +1,4 @@
-//! Plans `-p`, `-m`, `master install`, `rekey`, `upgrade` and `rollback`.
+//! Plans `-p`, `-m`, `master install`, `rekey`, `upgrade`, `rollback` and `move`.
 
 use super::rollout::{Job, Rollout, check_distinct, requirements};
 use super::targets::{Chosen, entry_for};
@@ -27,7 +27,7 @@ pub async fn enrolment(context: &Context, entries: &[Entry], role: Option<Role>)
 }
 
 /// For minions that are on record. One that is not is the admin's mistake, unless a pattern has chosen it.
-pub async fn change(context: &Context, chosen: &Chosen, goal: Goal) -> Result<Rollout> {
+pub async fn change(context: &Context, chosen: &Chosen, task: Task) -> Result<Rollout> {
     let (mut jobs, mut without_former) = (Vec::new(), 0);
     for (id, entry) in &chosen.by_id(context)? {
         let record =
@@ -54,7 +54,7 @@ pub async fn change(context: &Context, chosen: &Chosen, goal: Goal) -> Result<Ro
             if let Some(version) = former.filter(|_| context.options.rollback) {
                 plan.agent.choice = AgentChoice::Version(version);
             }
-            Ok((plan, Task::Enrol(goal)))
+            Ok((plan, task.clone()))
         };
         jobs.push(Job::unless_mistaken(id, work.await)?);
     }

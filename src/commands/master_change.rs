@@ -16,7 +16,7 @@ pub struct Change<'a> {
     pub context: &'a Arc<Context>,
     /// Go on although some minions will be locked out.
     pub force: bool,
-    pub at_once: usize,
+    pub pace: Pace,
     /// Hears of each minion whose part has ended.
     pub finished: &'a dyn Fn(Report),
 }
@@ -28,13 +28,16 @@ pub async fn recover_master(change: &Change<'_>) -> Result<bool> {
         return Ok(store.master_change()?.is_some());
     }
     let _lock = change.until_cancelled(store.lock_master_change(&change.context.events)).await?;
-    let restarts = |left: &MasterChange| !matches!(left.kind, ChangeKind::Sign { switched: false, .. });
+    let restarts = |left: &MasterChange| {
+        !matches!(left.kind, ChangeKind::Sign { switched: false, .. } | ChangeKind::Signed { .. })
+    };
     if let Some(left) = store.master_change()?.filter(restarts) {
         change.context.confirm_restart(left.master, "to take back a change that was cut short").await?;
     }
-    let result = change.go_back().await;
+    let is_signed = store.master_change()?.is_some_and(|left| matches!(left.kind, ChangeKind::Signed { .. }));
+    let (doing, result) = (if is_signed { "finish" } else { "take back" }, change.go_back().await);
     let outcome = if result.is_ok() { Outcome::Updated } else { Outcome::Failed };
-    let deed = Deed::new("recover", outcome, ["take back the change to the master that was cut short".into()]);
+    let deed = Deed::new("recover", outcome, [format!("{doing} the change to the master that was cut short")]);
     change.context.add_to_history(deed.at(&change.context.masters).with_error(result.as_ref().err()));
     result
 }
@@ -106,15 +109,36 @@ impl Change<'_> {
     }
 
     pub(super) async fn each(&self, context: &Arc<Context>, task: Task, ids: &[MinionId]) -> Result<Vec<Report>> {
+        Change { pace: Pace::of(self.pace.at_once), ..*self }.in_waves(context, task, ids).await
+    }
+
+    pub(super) async fn in_waves(&self, context: &Arc<Context>, task: Task, ids: &[MinionId]) -> Result<Vec<Report>> {
         let (mut jobs, mut reports) = (Vec::new(), Vec::new());
         for id in ids {
             let Some(record) = context.store.record(id).transpose() else { continue };
             let work = async { Ok((context.plan_for(&record?).await?, task.clone())) };
             jobs.push(Job { id: id.clone(), work: work.await });
         }
-        let pace = Pace::of(self.at_once);
-        rollout::run(context, jobs.into(), pace, |report| reports.push(report)).await;
+        rollout::run(context, jobs.into(), self.pace, |report| reports.push(report)).await;
         Ok(reports)
+    }
+
+    /// Ends a `master sign` that has switched them all.
+    pub(super) async fn stop_followers(&self, context: &Arc<Context>, minions: &[MinionId]) -> Result<()> {
+        let reports = self.each(context, Task::Visit(Errand::StopFollowing), minions).await?;
+        let missed = Vec::from_iter(reports.iter().filter_map(|report| Some((&report.id, report.error.as_ref()?))));
+        if missed.iter().any(|(_, error)| error.code == Code::Interrupted) {
+            context
+                .events
+                .warn("the master signs, but machines still follow it by themselves; run `provision recover`");
+            return Ok(());
+        }
+        for (id, error) in missed {
+            context
+                .events
+                .warn(format!("{id} is switched, but its unit provision-follower stays until you disable it: {error}"));
+        }
+        context.store.set_master_change(None)
     }
 
     /// Shows the reports, and fails if any of them did.
@@ -146,10 +170,14 @@ impl Change<'_> {
         if kind == (ChangeKind::Sign { minions: Vec::new(), switched: false }) {
             return store.set_master_change(None).map(|()| false);
         }
+        if let ChangeKind::Signed { minions } = &kind {
+            return self.stop_followers(self.context, minions).await.map(|()| true);
+        }
         events.note("taking back the change to the master");
         let control = self.control().await?;
         let mut reports = Vec::new();
         match kind {
+            ChangeKind::Signed { .. } => unreachable!("that is finished, and never taken back"),
             ChangeKind::Rotate { pki_dir } => {
                 control.restore_old_key(&pki_dir).await?;
                 self.restart(&control, true).await?;

@@ -45,7 +45,7 @@ pub async fn readers(context: &Context, key: &str, mut found: impl FnMut(Reader)
         };
         let (plan, no_grains) = (outline.await, Map::new());
         let asker = plan.as_ref().map_or(Asker { minion: &id, grains: &no_grains, asked: Map::new() }, asker);
-        let preview = link.pillar_preview(&asker, None, false).await?;
+        let preview = link.pillar_preview(&asker, None, None, false).await?;
         let has_it = preview.environments.iter().filter(|it| it.keys.as_ref().is_some_and(has_key));
         let errors = preview.environments.iter().flat_map(|it| &it.errors).chain(&preview.errors);
         let reader = Reader {

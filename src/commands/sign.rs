@@ -54,14 +54,15 @@ async fn forward(change: &Change<'_>) -> Result<Outcome> {
         return Err(Error::new(Code::Master, "the master does not sign with the staged key")
             .hint("look for master_sign_pubkey in the files that its config includes"));
     }
-    let switched = change.each(&signing, Task::Enrol(Goal::Trust), &minions).await?;
+    let switched = change.in_waves(&signing, Task::Enrol(Goal::Trust), &minions).await?;
     // Those that did switch are about to be switched back, so they are not reported as done.
     let any_failed = switched.iter().any(|report| report.error.is_some());
     change.conclude(
         switched.into_iter().filter(|report| report.error.is_some() == any_failed).collect(),
         "could not be switched",
     )?;
-    context.store.set_master_change(None).map(|()| Outcome::Updated)
+    change.will(ChangeKind::Signed { minions: minions.clone() })?;
+    change.stop_followers(&signing, &minions).await.map(|()| Outcome::Updated)
 }
 
 /// The accepted minions on which we can become root.
@@ -70,7 +71,7 @@ async fn survey(change: &Change<'_>, accepted: Vec<String>) -> Result<Vec<Minion
     for id in accepted {
         match id.parse().map_or(Ok(None), |id| context.store.record(&id)) {
             Ok(Some(record)) if context.owns(&record) && record.minion.is_some() => known.push(record.id),
-            Ok(_) => locked_out.push(format!("{id}: there is no record of it; `provision -p saltify {id}` enrols it")),
+            Ok(_) => locked_out.push(format!("{id}: there is no record of it; `provision adopt {id}` puts it there")),
             Err(error) => locked_out.push(format!("{id}: {error}")),
         }
     }
@@ -95,6 +96,7 @@ async fn catch_up(change: &Change<'_>) -> Result<Outcome> {
     if behind.is_empty() {
         return Ok(Outcome::Unchanged);
     }
-    change.conclude(change.each(change.context, Task::Enrol(Goal::Trust), &behind).await?, "could not be switched")?;
+    change
+        .conclude(change.in_waves(change.context, Task::Enrol(Goal::Trust), &behind).await?, "could not be switched")?;
     Ok(if change.context.options.dry_run { Outcome::Planned } else { Outcome::Updated })
 }

@@ -29,7 +29,8 @@ pub struct Follower {
     pub allow_empty: bool,
     /// The machines join by token, so they are only watched.
     pub revoke_only: bool,
-    pub at_once: usize,
+    /// Its waves are for the enrolments and the removals of each pass.
+    pub pace: Pace,
     pub setbacks: Setbacks,
 }
 
@@ -70,8 +71,8 @@ impl Follower {
 
     /// An error is about the pass as a whole; each machine's own goes to `finished`.
     pub async fn pass(&mut self, context: &Arc<Context>, mut finished: impl FnMut(Report)) -> Result<()> {
-        let pace = Pace::of(self.at_once);
-        rollout::run(context, self.recoveries(context).await?.into(), pace, &mut finished).await;
+        let pace = self.pace;
+        rollout::run(context, self.recoveries(context).await?.into(), Pace::of(pace.at_once), &mut finished).await;
         let mut survey =
             context.cancel.run_until_cancelled(self.survey(context)).await.ok_or_else(Error::interrupted)??;
 

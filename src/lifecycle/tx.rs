@@ -16,7 +16,7 @@ use crate::durable::Lock;
 use crate::error::{Code, Error, Result};
 use crate::event::Events;
 use crate::fault;
-use crate::model::{Outcome, Stage, random_token, seconds_since_1970};
+use crate::model::{MinionId, Outcome, Stage, random_token, seconds_since_1970};
 use crate::provider::Provider;
 use crate::state::{Deed, Journal, Known, Record, Snapshot, Step, UNFINISHED};
 
@@ -166,6 +166,10 @@ impl<'a> Tx<'a> {
 
     pub fn needs_master(&self) -> bool {
         self.needs_master
+    }
+
+    pub fn answers_as(&self) -> &MinionId {
+        &self.run.answers_as
     }
 
     /// What becomes the record if the run succeeds.

@@ -8,7 +8,7 @@ use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::library::LIBRARY;
 use crate::error::Result;
-use crate::model::PublicPem;
+use crate::model::{MinionId, PublicPem};
 use crate::ssh::{Call, Connection, Reply, RootShell};
 
 /// What a call reads, once it has asked for it.
@@ -31,7 +31,7 @@ pub trait Channel: Send + Sync {
 /// A channel through the machine's own minion, which a call may stop.
 #[async_trait]
 pub trait Relay: Channel {
-    fn expect_key(&self, key: &PublicPem);
+    fn expect(&self, id: &MinionId, key: &PublicPem);
     fn be_patient(&self, patience: Duration);
     /// Returns as soon as the machine has the call.
     async fn hand_over(&self, call: &Call) -> Result<()>;

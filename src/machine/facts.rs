@@ -40,6 +40,8 @@ pub struct Identity {
     pub cached_id: Option<String>,
     /// As written in somebody else's config; empty if it spans lines.
     pub foreign_master: Option<String>,
+    /// Somebody else's config has `master_finger`.
+    pub has_foreign_finger: bool,
     /// The files that somebody else wrote, and that set something.
     pub foreign_config: Vec<String>,
     pub drop_in: Option<String>,
@@ -181,6 +183,7 @@ impl Facts {
                 configured_id: our_id.or(reply.get("foreign_id")).map(scalar),
                 cached_id: reply.get("cached_id").map(|id| id.trim().to_owned()),
                 foreign_master: reply.all("foreign_master").last().map(scalar),
+                has_foreign_finger: reply.has("foreign_finger"),
                 foreign_config: reply.all("foreign_file").map(str::to_owned).collect(),
                 applied_grains: reply.get("applied_grains").and_then(|text| text.parse().ok()),
                 grains_differ: reply.has("grains_differ"),

@@ -26,6 +26,7 @@ pub(super) static LIBRARY: LazyLock<String> = LazyLock::new(|| {
         "rpm.sh",
         "extensions.sh",
         "minion.sh",
+        "signing.sh",
         "removal.sh",
         "master.sh",
         "host-key.sh",

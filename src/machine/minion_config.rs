@@ -6,7 +6,7 @@ use super::facts::{Facts, Identity};
 use super::yaml;
 use crate::config::Plan;
 use crate::error::{Code, Error, Result};
-use crate::model::{Destination, PublicPem, Sha256Digest, Trust};
+use crate::model::{Destination, MinionId, PublicPem, Sha256Digest, Trust};
 
 pub(super) const HEADER: &str = "# Written by provision, which replaces it. Put your own settings in another file.\n";
 
@@ -21,11 +21,29 @@ pub struct MasterLink<'a> {
     pub anchor: &'a PublicPem,
     /// Where each master is, for a machine that has not been told.
     pub addresses: Vec<Option<&'a str>>,
+    /// A minion can listen to all of them at once, and not only to one at a time.
     pub shares_one_key: bool,
     pub publish_port: u16,
     pub return_port: u16,
     pub transport: &'a str,
     pub wants_signed_returns: bool,
+}
+
+impl MasterLink<'_> {
+    /// Each with its default.
+    fn options(&self) -> [(&'static str, Value, Value); 5] {
+        [
+            ("publish_port", json!(self.publish_port), json!(4505)),
+            ("master_port", json!(self.return_port), json!(4506)),
+            ("transport", json!(self.transport), json!("zeromq")),
+            ("minion_sign_messages", json!(self.wants_signed_returns), json!(false)),
+            ("master_finger", json!(""), json!("")),
+        ]
+    }
+
+    fn verifying(&self) -> Map<String, Value> {
+        VERIFYING.into_iter().map(|name| (name.into(), (self.trust == Trust::Signed).into())).collect()
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -37,6 +55,8 @@ pub struct MinionConfig {
     pub anchor: PublicPem,
     /// Each master's address with its two ports. Empty if somebody else's config names the master.
     pub masters: Vec<(String, [u16; 2])>,
+    /// No other file may have a say in `master`.
+    pub is_move: bool,
 }
 
 impl MinionConfig {
@@ -55,13 +75,11 @@ impl MinionConfig {
         if let Some(master) = master_option(plan, link, facts, keep_address)? {
             options.insert("master".into(), master);
         }
-        for (name, value, default) in [
-            ("publish_port", json!(link.publish_port), json!(4505)),
-            ("master_port", json!(link.return_port), json!(4506)),
-            ("transport", json!(link.transport), json!("zeromq")),
-            ("minion_sign_messages", json!(link.wants_signed_returns), json!(false)),
-        ] {
-            if value != default {
+        for (name, value, default) in link.options() {
+            // A move has set it against what somebody else's config says of the old master.
+            let line = yaml::document(&Map::from_iter([(name.into(), value.clone())]));
+            let was_set = facts.identity.drop_in.as_ref().is_some_and(|text| text.contains(&format!("\n{line}")));
+            if value != default || (was_set && keep_address && !facts.identity.foreign_config.is_empty()) {
                 options.insert(name.into(), value);
             }
         }
@@ -70,7 +88,7 @@ impl MinionConfig {
             options.extend(failover(plan)?);
         }
         options.extend(plan.minion.clone().into_iter().filter(|(name, _)| name != "id"));
-        options.extend(VERIFYING.map(|name| (name.into(), signed.into())));
+        options.extend(link.verifying());
 
         let mut grains = plan.grains.clone();
         if plan.cloud_grains {
@@ -90,26 +108,65 @@ impl MinionConfig {
             trust: link.trust,
             anchor: link.anchor.clone(),
             masters: endpoints(&options)?,
+            is_move: false,
         })
     }
 
     /// What the machine has now, changed only in how it verifies its master.
-    pub fn retrusted(identity: &Identity, link: &MasterLink<'_>) -> Result<Self> {
-        let drop_in = identity.drop_in.as_ref().ok_or_else(|| {
-            Error::new(Code::Machine, "the minion's config is no longer provision's")
-                .hint("enrol it again with -p PROFILE")
-        })?;
-        let retrust = |line: &str| match line.split_once(':') {
-            Some((name, _)) if VERIFYING.contains(&name) => format!("{name}: {}\n", link.trust == Trust::Signed),
-            _ => format!("{line}\n"),
+    pub fn retrusted(identity: &Identity, link: &MasterLink<'_>) -> Self {
+        Self::amended(identity, link, link.verifying())
+    }
+
+    pub fn renamed(id: &MinionId, identity: &Identity, link: &MasterLink<'_>) -> Self {
+        Self::amended(identity, link, Map::from_iter([("id".into(), json!(id))]))
+    }
+
+    /// `address` is the new master's, if the admin has given it.
+    pub fn moved(
+        plan: &Plan,
+        address: Option<&Value>,
+        facts: &Facts,
+        old: &MasterLink<'_>,
+        new: &MasterLink<'_>,
+    ) -> Result<Self> {
+        let (identity, master) = (&facts.identity, address.cloned().map_or_else(|| addresses(new, facts), Ok)?);
+        let mut options = Map::from_iter([("id".into(), json!(plan.id)), ("master".into(), master)]);
+        for ((name, value, default), (_, former, _)) in new.options().into_iter().zip(old.options()) {
+            let is_set_elsewhere = match name {
+                "master_finger" => identity.has_foreign_finger,
+                _ => former != default && !identity.foreign_config.is_empty(),
+            };
+            options.insert(name.into(), if value != default || is_set_elsewhere { value } else { Value::Null });
+        }
+        if !new.shares_one_key {
+            options.extend(failover(plan)?);
+        } else if !old.shares_one_key {
+            options.extend(failover(plan)?.into_iter().map(|(name, _)| (name, Value::Null)));
+        }
+        options.extend(new.verifying());
+        Ok(Self { masters: endpoints(&options)?, is_move: true, ..Self::amended(identity, new, options) })
+    }
+
+    /// Each option takes the place of its line, or is added. A null one is taken out.
+    fn amended(identity: &Identity, link: &MasterLink<'_>, mut options: Map<String, Value>) -> Self {
+        let written = |mut options: Map<String, Value>| {
+            options.retain(|_, value| !value.is_null());
+            yaml::document(&options)
         };
-        Ok(Self {
-            drop_in: drop_in.lines().map(retrust).collect(),
+        let mut drop_in = String::new();
+        for line in identity.drop_in.as_deref().unwrap_or(HEADER).lines() {
+            let option = line.split_once(':').and_then(|(name, _)| options.shift_remove_entry(name));
+            drop_in += &option.map_or(format!("{line}\n"), |option| written(Map::from_iter([option])));
+        }
+        drop_in += &written(options);
+        Self {
+            drop_in,
             grains: None,
             trust: link.trust,
             anchor: link.anchor.clone(),
             masters: Vec::new(),
-        })
+            is_move: false,
+        }
     }
 
     pub fn anchor_file(&self) -> &'static str {
@@ -131,16 +188,7 @@ fn master_option(plan: &Plan, link: &MasterLink<'_>, facts: &Facts, keep_address
     if let Some(master) = plan.minion.get("master") {
         return Ok(Some(master.clone()));
     }
-    let address = |known: &Option<&str>| {
-        known.or(facts.client_address.as_deref()).map(Value::from).ok_or_else(|| {
-            Error::new(Code::Settings, "the address at which the machine can reach the master is not known")
-                .hint("add --set minion.master=ADDRESS")
-        })
-    };
-    let [only] = link.addresses.as_slice() else {
-        return link.addresses.iter().map(address).collect::<Result<_>>().map(Some);
-    };
-    if keep_address {
+    if keep_address && link.addresses.len() == 1 {
         let mut lines = facts.identity.drop_in.iter().flat_map(|text| text.lines());
         if let Some(master) = lines.find_map(|line| serde_json::from_str(line.strip_prefix("master:")?).ok()) {
             return Ok(Some(master));
@@ -150,7 +198,20 @@ fn master_option(plan: &Plan, link: &MasterLink<'_>, facts: &Facts, keep_address
             return Ok(None);
         }
     }
-    address(only).map(Some)
+    addresses(link, facts).map(Some)
+}
+
+fn addresses(link: &MasterLink<'_>, facts: &Facts) -> Result<Value> {
+    let address = |known: &Option<&str>| {
+        known.or(facts.client_address.as_deref()).map(Value::from).ok_or_else(|| {
+            Error::new(Code::Settings, "the address at which the machine can reach the master is not known")
+                .hint("add --set minion.master=ADDRESS")
+        })
+    };
+    match link.addresses.as_slice() {
+        [only] => address(only),
+        several => several.iter().map(address).collect(),
+    }
 }
 
 /// By default all proxies on a machine share one key pair. The places are those of `use_proxy` in common.sh.

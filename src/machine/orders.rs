@@ -182,7 +182,7 @@ pub(super) fn configure(files: &Files<'_>, facts: &Facts, proxy: Option<&MinionI
             &[&name, &service_text(facts.init, &name, folder.unwrap_or(facts.agent_folder.as_str()))],
         );
     }
-    call = call.then("check_config", &[]);
+    call = call.then("check_config", if files.config.is_some_and(|config| config.is_move) { &["master"] } else { &[] });
     if files.packaging.is_some() { call.then("release_minion", &[]) } else { call }
 }
 

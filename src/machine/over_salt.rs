@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use super::facts::{Facts, Init};
 use super::handle::{Machine, succeeded};
+use super::minion_config::MinionConfig;
 use super::orders::{self, Files};
 use super::steps::{minted_key, tell_of_configuration};
 use crate::error::{Code, Error, Result};
 use crate::event::Events;
 use crate::fault;
-use crate::model::PublicPem;
+use crate::model::{MinionId, PublicPem};
 use crate::ssh::{Call, STEP_TIMEOUT};
 
 /// How a guarded run has ended.
@@ -38,9 +39,9 @@ impl Machine {
         self.relay.is_some()
     }
 
-    /// From now on only the holder of `key` is believed.
-    pub fn expect_key(&self, key: &PublicPem) {
-        self.relay.iter().for_each(|relay| relay.expect_key(key));
+    /// From now on `id` is asked, and only the holder of `key` is believed.
+    pub fn expect(&self, id: &MinionId, key: &PublicPem) {
+        self.relay.iter().for_each(|relay| relay.expect(id, key));
     }
 
     /// How long the minion may be silent from now on.
@@ -83,6 +84,16 @@ impl Machine {
         let relay = self.relay.as_ref().expect("it is reached over Salt");
         tell_of_configuration(&succeeded("restart the minion", relay.collect().await?)?, events)?;
         self.call("prove the minion", Call::new("keep_course", &[run])).await.map(drop)
+    }
+
+    /// From now on the machine switches by itself between `config` and the pinned key, as the master does.
+    pub async fn post_follower(&self, publish_port: u16, config: &MinionConfig) -> Result<()> {
+        let call = Call::new("post_follower", &[&publish_port.to_string(), &config.drop_in]);
+        self.call("have it follow the master", call).await.map(drop)
+    }
+
+    pub async fn answers(&self) -> bool {
+        self.call("look for the minion", Call::new(":", &[])).await.is_ok()
     }
 
     pub async fn recall(&self, run: &str) -> Result<()> {

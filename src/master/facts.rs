@@ -20,6 +20,9 @@ pub struct Facts {
     pub own_pki_dir: Option<String>,
     #[serde(default)]
     pub in_cluster: bool,
+    /// The same for two masters only if their keys are in one place.
+    #[serde(default)]
+    pub key_store: String,
     /// The first folder that it serves as `base`.
     pub file_root: Option<PathBuf>,
     pub interface: String,

@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use serde_json::Value;
-use tokio::sync::mpsc;
-use tokio::time::Instant;
 
 use super::facts::Facts;
 use super::holdings::Holdings;
 use super::link::Link;
+use super::location::Locations;
 use super::pace::Pace;
-use super::question::{Question, Watch, publish};
+use super::question::{Question, Watch, ask_through, publish};
 use crate::error::{Code, Error, Result};
 use crate::model::{Keys, MinionId};
 
@@ -66,9 +65,10 @@ impl Master {
         })
     }
 
-    /// Whether a minion can listen to all of them at once, and not only to one at a time.
-    pub fn shares_one_key(&self) -> bool {
-        self.links.iter().all(|link| link.facts.public_key == self.facts.public_key)
+    /// Those of `masters`, which were named one after the other.
+    pub fn links_at(&self, masters: &Locations) -> &[Link] {
+        let mut runs = self.links.split(|link| !masters.cover(&link.name));
+        runs.find(|run| !run.is_empty()).unwrap_or_default()
     }
 
     pub async fn holdings(&self, minion: &MinionId) -> Result<Holdings> {
@@ -96,16 +96,11 @@ impl Master {
     }
 
     pub fn watch(&self, minion: &MinionId) -> Watch {
-        let (sender, news) = mpsc::unbounded_channel();
-        self.links.iter().for_each(|link| link.client.watch(minion, sender.clone()));
-        Watch { minion: minion.clone(), news }
+        Watch::of(&self.links, minion)
     }
 
-    /// What the minion returns for `job`, a function and its arguments; `None` if it is silent for `limit`.
     pub async fn ask(&self, minion: &MinionId, job: &[&str], limit: Duration) -> Result<Option<Value>> {
-        // The bus loads off the minion's clock. A master that fails here fails again at the job.
-        join_all(self.links.iter().map(Link::listen)).await;
-        self.question(self.watch(minion), job, Pace::at_once(limit)).next_answer(Instant::now() + limit).await
+        ask_through(&self.links, minion, job, limit).await
     }
 
     pub fn question<'a>(&'a self, watch: Watch, job: &[&'a str], pace: Pace) -> Question<'a> {

@@ -1,5 +1,6 @@
 //! One id's keys on each master.
 
+use super::location::Locations;
 use crate::model::{Keys, PublicPem};
 
 /// By the master's name.
@@ -16,6 +17,11 @@ impl Holdings {
             rejected: first(|keys| &keys.rejected),
             denied: first(|keys| &keys.denied),
         }
+    }
+
+    pub fn at(mut self, masters: &Locations) -> Self {
+        self.0.retain(|(name, _)| masters.cover(name));
+        self
     }
 
     pub fn accepted(&self) -> impl Iterator<Item = &PublicPem> {

@@ -29,7 +29,7 @@ pub use self::link::Link;
 pub use self::location::{Location, Locations};
 pub use self::pace::Pace;
 pub use self::pillar::{Asker, Environment, PillarChange};
-pub use self::question::{Question, Watch};
+pub use self::question::{Question, Watch, ask_through};
 pub use self::render::render;
 pub use self::roll_call::Roll;
 pub use self::setup::PillarSetup;

@@ -60,9 +60,17 @@ impl Link {
     }
 
     /// `planned` takes the place of the stored pillar. Unless they are to be revealed, no values leave the master.
-    pub async fn pillar_preview(&self, asker: &Asker<'_>, planned: Option<Value>, reveal: bool) -> Result<Preview> {
+    /// The id has the grains of `like`.
+    pub async fn pillar_preview(
+        &self,
+        asker: &Asker<'_>,
+        like: Option<&MinionId>,
+        planned: Option<Value>,
+        reveal: bool,
+    ) -> Result<Preview> {
         let mut arguments = json!(asker);
         (arguments["planned"], arguments["reveal"]) = (planned.into(), reveal.into());
+        arguments["like"] = json!(like);
         self.client.request("pillar_preview", arguments).await
     }
 

@@ -1,5 +1,7 @@
 //! A job for one minion that is sent again and again, since one that is published too early is lost.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -15,6 +17,21 @@ use crate::model::MinionId;
 pub struct Watch {
     pub(super) minion: MinionId,
     pub(super) news: mpsc::UnboundedReceiver<News>,
+}
+
+impl Watch {
+    pub(super) fn of(links: &[Link], minion: &MinionId) -> Self {
+        let (sender, news) = mpsc::unbounded_channel();
+        links.iter().for_each(|link| link.client.watch(minion, sender.clone()));
+        Self { minion: minion.clone(), news }
+    }
+}
+
+/// What the minion returns for `job`, a function and its arguments; `None` if it is silent for `limit`.
+pub async fn ask_through(links: &[Link], minion: &MinionId, job: &[&str], limit: Duration) -> Result<Option<Value>> {
+    // The bus loads off the minion's clock. A master that fails here fails again at the job.
+    join_all(links.iter().map(Link::listen)).await;
+    Question::new(links, Watch::of(links, minion), job, Pace::at_once(limit)).next_answer(Instant::now() + limit).await
 }
 
 pub struct Question<'a> {

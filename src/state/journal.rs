@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::Record;
 use crate::durable::Stored;
-use crate::model::{Attempt, Keys, PublicPem};
+use crate::model::{Attempt, Keys, MinionId, PublicPem};
 
 /// A change that a run is about to make, written down first so that it can be undone.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -34,6 +34,11 @@ pub enum Step {
         before: Option<String>,
     },
     Start,
+    /// The minion goes away from this id at these masters. It is revoked there once the machine has committed.
+    Leave {
+        id: MinionId,
+        masters: String,
+    },
     /// The whole of a `-d`, which is finished and never undone.
     Remove(Removing),
     /// What is left of a `-d` whose machine did not answer. It is tried once more.
@@ -96,6 +101,13 @@ impl Journal {
             _ => None,
         });
         replaced.collect()
+    }
+
+    /// The id and the masters that a rename or a move leaves.
+    pub fn former(&self) -> Option<(&MinionId, &String)> {
+        self.steps
+            .iter()
+            .find_map(|step| if let Step::Leave { id, masters } = step { Some((id, masters)) } else { None })
     }
 
     pub fn removing(&self) -> Option<&Removing> {

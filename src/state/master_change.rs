@@ -14,8 +14,17 @@ pub struct MasterChange {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "change", rename_all = "snake_case")]
 pub enum ChangeKind {
-    Sign { minions: Vec<MinionId>, switched: bool },
-    Rotate { pki_dir: String },
+    Sign {
+        minions: Vec<MinionId>,
+        switched: bool,
+    },
+    /// All are switched, and it only remains to tell those that follow the master by themselves.
+    Signed {
+        minions: Vec<MinionId>,
+    },
+    Rotate {
+        pki_dir: String,
+    },
 }
 
 impl Stored for MasterChange {}

@@ -48,6 +48,9 @@ pub struct Record {
     pub config: Option<ConfigMark>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent_change: Option<AgentChange>,
+    /// `rename` has given it its id, so the same command again has nothing to do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub former_id: Option<MinionId>,
 }
 
 /// The latest change of a minion's version, other than by `rollback`.
@@ -101,6 +104,7 @@ impl Record {
             adopted: None,
             config: None,
             agent_change: None,
+            former_id: None,
         }
     }
 

@@ -18,7 +18,8 @@ use crate::error::{Code, Error, Result};
 use crate::event::{Event, Observer};
 use crate::fault::TRIPWIRE;
 use crate::lifecycle::join::Request;
-use crate::lifecycle::{Context, Goal, Report};
+use crate::lifecycle::policy::relocation::Relocation;
+use crate::lifecycle::{Context, Goal, Report, Task};
 use crate::master::Matcher;
 use crate::model::{MinionId, random_token};
 use crate::serve::{self, Desk, Scope, Terms};
@@ -265,7 +266,7 @@ impl Admin {
         let chosen = async |names, among, profile| choose(context, &target(names).unwrap(), among, profile).await;
         let change = async |names, goal| {
             let chosen = chosen(names, Among::Accepted, None).await?;
-            enrol::change(context, &chosen, goal).await
+            enrol::change(context, &chosen, Task::Enrol(goal)).await
         };
         let flag = |name: &str| line.split(' ').find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
         let number = |name| flag(name).map(|text| text.parse().unwrap());
@@ -303,6 +304,19 @@ impl Admin {
             }
             ["rekey", ref names @ ..] => change(names, Goal::Rekey).await?,
             ["upgrade" | "rollback", ref names @ ..] => change(names, Goal::Upgrade).await?,
+            ["move", ref names @ ..] => {
+                let to = self.opening("+b")?.open(Arc::new(Said::default()))?.masters.clone();
+                let (both, from) = (Arc::new(context.beside(&to)?), context.masters.clone());
+                let (chosen, task) = (chosen(names, Among::Accepted, None).await?, Relocation::Move { from, to });
+                let rollout = enrol::change(context, &chosen, Task::Relocate(task)).await?;
+                rollout::run(&both, rollout, pace, |report| ran.reports.push(report)).await;
+                return Ok(());
+            }
+            ["rename", old, new] => {
+                let (job, lines) = commands::renaming(context, &old.parse().unwrap(), &new.parse().unwrap()).await?;
+                ran.said.extend(lines);
+                vec![job].into()
+            }
             ["retrust", ref names @ ..] => change(names, Goal::Trust).await?,
             ["-d", "-p", profile, ref names @ ..] => remove::removal(context, &entries(Some(profile), names)).await?,
             ["-d", ref names @ ..] => {
@@ -326,14 +340,8 @@ impl Admin {
             ["recover", ref names @ ..] => recover::recovery(context, &ids(names)).await?,
             ["sync"] => {
                 let (profile, setbacks) = ("web".into(), Default::default());
-                let mut follower = Follower {
-                    profile,
-                    most_removals: 10,
-                    allow_empty: true,
-                    revoke_only: false,
-                    at_once: 1,
-                    setbacks,
-                };
+                let mut follower =
+                    Follower { profile, most_removals: 10, allow_empty: true, revoke_only: false, pace, setbacks };
                 return follower.pass(context, |report| ran.reports.push(report)).await;
             }
             ["status", ref names @ ..] => {

@@ -66,7 +66,7 @@ async fn probe_when_free(machine: &Machine) -> Facts {
 /// Begins the run `name`, and takes it as far as a minion with a new key that answers.
 async fn install(cx: &Context, plan: &Plan, machine: &Machine, name: &str) -> PublicPem {
     let (master, facts) = (cx.master().await.unwrap(), machine.probe().await.unwrap());
-    let config = MinionConfig::new(plan, &masters::link(master), &facts, false).unwrap();
+    let config = MinionConfig::new(plan, &masters::link(&master.links), &facts, false).unwrap();
     machine.begin(name, &facts).await.unwrap();
     if facts.installed.is_none() {
         let agent = cx.agents.list(&cx.events).unwrap().pop().unwrap();
@@ -161,7 +161,7 @@ async fn transaction(cx: &Context) {
     let enrolled = second.probe().await.unwrap();
     let (service, config) = (
         enrolled.service,
-        MinionConfig::new(plan, &masters::link(cx.master().await.unwrap()), &enrolled, true).unwrap(),
+        MinionConfig::new(plan, &masters::link(&cx.master().await.unwrap().links), &enrolled, true).unwrap(),
     );
     assert!(service.running && service.enabled && service.runs_agent && !service.foreign && !service.masked);
     assert!(config.is_trusted_by(&enrolled.identity) && config.grains.is_none());

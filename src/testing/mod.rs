@@ -12,6 +12,7 @@ mod invariants;
 mod model;
 mod over_salt;
 mod plans;
+mod relocation;
 mod states;
 mod waves;
 

@@ -12,7 +12,7 @@ use super::inspection::{AuditArgs, PillarArgs};
 use super::targets::{Patterns, Targets};
 use super::tokens::{ServeArgs, TokenCommand};
 use super::values::{count, count_or_zero, small_count, some_time};
-use super::waves::WaveArgs;
+use super::waves::{CheckArg, Spread, WaveArgs};
 use crate::config::parse_duration;
 use crate::model::{Arch, MasterPlace, Version};
 
@@ -183,6 +183,10 @@ pub enum Command {
     },
     /// Go back to the version that each minion had before
     Rollback(Aimed),
+    /// Take minions to another master, with their keys
+    Move(MoveArgs),
+    /// Give a minion another id
+    Rename(RenameArgs),
     /// Revoke the minions that have been silent for long
     Prune(PruneArgs),
     /// Install a master, or change how minions verify it
@@ -246,6 +250,29 @@ pub struct Aimed {
 }
 
 #[derive(Debug, Args)]
+pub struct MoveArgs {
+    /// The new master, named as with --master; repeat it for several
+    #[arg(long, value_name = "MASTER", required = true)]
+    pub to: Vec<MasterPlace>,
+    #[command(flatten)]
+    pub aimed: Aimed,
+}
+
+#[derive(Debug, Args)]
+pub struct RenameArgs {
+    /// The minion's id
+    pub old: String,
+    /// The id that it is to have
+    pub new: String,
+    #[command(flatten)]
+    pub run: RunArgs,
+    #[command(flatten)]
+    pub check: CheckArg,
+    #[command(flatten)]
+    pub machine: MachineArgs,
+}
+
+#[derive(Debug, Args)]
 pub struct PruneArgs {
     /// How long a minion must have been gone, such as 30d
     #[arg(long, value_name = "DURATION", value_parser = some_time)]
@@ -260,6 +287,8 @@ pub struct PruneArgs {
     pub run: RunArgs,
     #[command(flatten)]
     pub look: StatusArgs,
+    #[command(flatten)]
+    pub waves: Spread,
 }
 
 #[derive(Debug, Args)]
@@ -300,6 +329,8 @@ pub struct SyncArgs {
     #[arg(short, long, value_name = "N", default_value = "30", value_parser = small_count)]
     pub jobs: NonZeroU16,
     #[command(flatten)]
+    pub waves: WaveArgs,
+    #[command(flatten)]
     pub machine: MachineArgs,
 }
 
@@ -314,7 +345,12 @@ pub enum MasterCommand {
         install: InstallArgs,
     },
     /// Turn signing on, at the master and on every minion together
-    Sign(ChangeArgs),
+    Sign {
+        #[command(flatten)]
+        change: ChangeArgs,
+        #[command(flatten)]
+        waves: WaveArgs,
+    },
     /// Replace the key of a signing master; its minions follow
     Rotate(ChangeArgs),
     /// Let the master keep each machine's own pillar, encrypted
@@ -481,7 +517,7 @@ fn duration(text: &str) -> Result<String, String> {
     parse_duration(text).map(|_| text.to_owned())
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Everywhere")]
 pub struct CommonArgs {
     /// Set any profile key, such as ssh.user=admin

@@ -13,7 +13,8 @@ pub use self::estate::{AdoptArgs, DoctorArgs, HistoryArgs, RosterArgs};
 pub use self::inspection::{AuditArgs, PillarArgs};
 pub use self::main::{
     AgentCommand, Aimed, ChangeArgs, Cli, Command, CommonArgs, ConfigCommand, InstallArgs, MachineArgs, MasterCommand,
-    Named, PruneArgs, RunArgs, Selection, SyncArgs,
+    MoveArgs, Named, PruneArgs, RenameArgs, RunArgs, Selection, SyncArgs,
 };
 pub use self::targets::{Patterns, Targets};
 pub use self::tokens::{CreateArgs, ServeArgs, TokenCommand, url_of};
+pub use self::waves::WaveArgs;

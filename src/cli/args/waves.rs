@@ -9,8 +9,16 @@ use super::values::{count, some_time};
 use crate::commands::rollout::{Batch, Waves};
 
 #[derive(Debug, Clone, Default, Args)]
-#[command(next_help_heading = "Waves", group(ArgGroup::new("in_waves").multiple(true)))]
 pub struct WaveArgs {
+    #[command(flatten)]
+    spread: Spread,
+    #[command(flatten)]
+    check: CheckArg,
+}
+
+#[derive(Debug, Clone, Default, Args)]
+#[command(next_help_heading = "Waves", group(ArgGroup::new("in_waves").multiple(true)))]
+pub struct Spread {
     /// Change this many first, and stop if one of them fails
     #[arg(long, value_name = "N", value_parser = count, group = "in_waves")]
     pub canary: Option<NonZeroUsize>,
@@ -22,22 +30,37 @@ pub struct WaveArgs {
     /// Wait this long after each wave, and go on only if it still answers
     #[arg(long, value_name = "DURATION", value_parser = some_time, requires = "in_waves")]
     pub pause: Option<Duration>,
+}
 
+#[derive(Debug, Clone, Default, Args)]
+pub struct CheckArg {
     /// A Salt function that must pass on a changed minion, or the change is undone
     #[arg(long, value_name = "'FUNCTION ARGS'", value_parser = job)]
-    pub check: Option<Words>,
+    check: Option<Words>,
 }
 
 /// One value, where clap would take a list for several.
 #[derive(Debug, Clone)]
 pub struct Words(pub Vec<String>);
 
-impl WaveArgs {
+impl Spread {
     pub fn waves(&self) -> Waves {
         Waves { canary: self.canary.map(usize::from), batch: self.batch, pause: self.pause.unwrap_or_default() }
     }
+}
+
+impl WaveArgs {
+    pub fn waves(&self) -> Waves {
+        self.spread.waves()
+    }
 
     pub fn check(&self) -> Vec<String> {
+        self.check.words()
+    }
+}
+
+impl CheckArg {
+    pub fn words(&self) -> Vec<String> {
         self.check.clone().map(|words| words.0).unwrap_or_default()
     }
 }

@@ -137,7 +137,7 @@ async fn between_waves(context: &Context, jobs: &[Job], wave: &Wave, pause: Dura
         .events
         .note(format!("the {name} is done, with {count} changed; pausing for {}", humantime::format_duration(pause)));
     let minions = wave.changed.iter().filter_map(|index| match &jobs[*index].work {
-        Ok((plan, Task::Enrol(_))) if plan.role == Role::Minion => Some(plan.id.to_string()),
+        Ok((plan, Task::Enrol(_) | Task::Relocate(_))) if plan.role == Role::Minion => Some(plan.id.to_string()),
         _ => None,
     });
     let minions = Vec::from_iter(minions);

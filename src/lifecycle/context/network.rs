@@ -1,16 +1,16 @@
 //! How machines and masters are reached. Tests put fakes in its place.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
 use super::salt_relay::SaltRelay;
-use crate::config::Plan;
 use crate::error::Result;
 use crate::event::Events;
 use crate::machine::{Channel, Relay, SshChannel};
 use crate::master::{self, Location, Master, Pipes};
-use crate::model::PublicPem;
+use crate::model::{MinionId, PublicPem};
 use crate::ssh::{Connection, Credentials, KnownKeys, Target};
 
 /// A login that has worked.
@@ -26,7 +26,7 @@ pub trait Network: Send + Sync {
     async fn log_in(&self, target: &Target, events: &Events) -> Result<Session>;
     async fn bridge(&self, location: &Location, purpose: &'static str, events: &Events) -> Result<Pipes>;
     /// To the holder of `key` among the minions of `master`.
-    fn relay(&self, master: &Arc<Master>, plan: &Plan, key: &PublicPem) -> Arc<dyn Relay>;
+    fn relay(&self, master: &Arc<Master>, id: &MinionId, key: &PublicPem, confirm_timeout: Duration) -> Arc<dyn Relay>;
 }
 
 pub struct RealNetwork(pub Arc<Credentials>);
@@ -43,7 +43,7 @@ impl Network for RealNetwork {
         master::launch(location, purpose, &self.0, events).await
     }
 
-    fn relay(&self, master: &Arc<Master>, plan: &Plan, key: &PublicPem) -> Arc<dyn Relay> {
-        Arc::new(SaltRelay::new(master.clone(), &plan.id, key, plan.confirm_timeout))
+    fn relay(&self, master: &Arc<Master>, id: &MinionId, key: &PublicPem, confirm_timeout: Duration) -> Arc<dyn Relay> {
+        Arc::new(SaltRelay::new(master.clone(), id, key, confirm_timeout))
     }
 }

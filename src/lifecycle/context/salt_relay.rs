@@ -21,13 +21,13 @@ const DOUBT: Duration = Duration::from_secs(8);
 
 pub struct SaltRelay {
     master: Arc<Master>,
-    id: MinionId,
     confirm_timeout: Duration,
     line: Mutex<Line>,
 }
 
 #[derive(Clone)]
 struct Line {
+    id: MinionId,
     key: PublicPem,
     patience: Duration,
     session: String,
@@ -41,9 +41,9 @@ struct Line {
 
 impl SaltRelay {
     pub fn new(master: Arc<Master>, id: &MinionId, key: &PublicPem, confirm_timeout: Duration) -> Self {
-        let (key, session) = (key.clone(), random_token());
-        let line = Line { key, patience: confirm_timeout, session, heard: None, number: 0, is_up: false };
-        Self { master, id: id.clone(), confirm_timeout, line: Mutex::new(line) }
+        let (id, key, session) = (id.clone(), key.clone(), random_token());
+        let line = Line { id, key, patience: confirm_timeout, session, heard: None, number: 0, is_up: false };
+        Self { master, confirm_timeout, line: Mutex::new(line) }
     }
 
     fn line(&self) -> MutexGuard<'_, Line> {
@@ -106,14 +106,15 @@ impl SaltRelay {
         };
         if twin.is_some() && twin != answer.machine {
             return Err(Error::new(Code::IdTaken, "two machines answer to this id")
-                .hint(format!("`provision doctor {}` shows them; add --via ssh and --host to change one", self.id)));
+                .hint(format!("`provision doctor {}` shows them; add --via ssh and --host to change one", line.id)));
         }
         self.line().heard = answer.machine.clone().map(|machine| (machine, Instant::now()));
         Ok(answer.reply())
     }
 
     async fn ask<'a>(&'a self, courier: &'a Courier, pace: Pace) -> Result<Question<'a>> {
-        let watch = self.master.watch_start(&self.id).await?;
+        let id = self.line().id.clone();
+        let watch = self.master.watch_start(&id).await?;
         Ok(self.master.question(watch, &["provision.python", &courier.script], pace))
     }
 
@@ -125,7 +126,7 @@ impl SaltRelay {
             None => {
                 let waited = humantime::format_duration(Duration::from_secs(patience.as_secs()));
                 Error::new(Code::Unreachable, format!("its minion did not answer through the master within {waited}"))
-                    .hint(format!("`provision doctor {}` says why; --via ssh logs in instead", self.id))
+                    .hint(format!("`provision doctor {}` says why; --via ssh logs in instead", self.line().id))
             }
         }
     }
@@ -167,7 +168,8 @@ impl Channel for SaltRelay {
     }
 
     async fn upload(&self, call: &Call, input: Input<'_>) -> Result<Reply> {
-        let served = self.master.serve(&self.id, input.bytes).await?;
+        let id = self.line().id.clone();
+        let served = self.master.serve(&id, input.bytes).await?;
         let call = Call::new("fetch_served", &[&served.name, &served.sha256]).then("eval", &[call.text()]);
         self.call(&call, Some(STEP_TIMEOUT * 6)).await
     }
@@ -190,8 +192,9 @@ impl Channel for SaltRelay {
 
 #[async_trait]
 impl Relay for SaltRelay {
-    fn expect_key(&self, key: &PublicPem) {
-        self.line().key = key.clone();
+    fn expect(&self, id: &MinionId, key: &PublicPem) {
+        let mut line = self.line();
+        (line.id, line.key) = (id.clone(), key.clone());
     }
 
     fn be_patient(&self, patience: Duration) {

@@ -124,6 +124,15 @@ impl Context {
         Self { cancel, master: OnceCell::new_with(Some(Ok(master.into()))), ..self.renewed() }
     }
 
+    /// For a move, in which its own masters come first.
+    pub fn beside(&self, others: &Locations) -> Result<Self> {
+        if let Some(both) = others.0.iter().find(|other| self.masters.cover(&other.to_string())) {
+            return Err(Error::new(Code::Usage, format!("the master at {both} is both the old and the new one"))
+                .hint("-c or --master names the old master, and --to the new one"));
+        }
+        Ok(Self { masters: Locations([&self.masters.0[..], &others.0].concat()), ..self.renewed() })
+    }
+
     /// For a command that runs for days: it has forgotten the master, and all that was looked up or has failed.
     pub fn renewed(&self) -> Self {
         self.credentials.secrets.forget();

@@ -207,7 +207,7 @@ impl Join<'_> {
     }
 
     async fn config(&self) -> Result<MinionConfig> {
-        MinionConfig::new(self.tx.plan, &masters::link(self.tx.cx.master().await?), &self.facts, false)
+        MinionConfig::new(self.tx.plan, &masters::link(&self.tx.cx.master().await?.links), &self.facts, false)
     }
 
     async fn offer(&mut self) -> Result<String> {

@@ -9,6 +9,7 @@ pub mod join;
 mod master;
 pub mod member;
 mod recover;
+mod relocate;
 mod remove;
 mod visit;
 
@@ -18,6 +19,7 @@ pub use self::remove::preview as preview_removal;
 pub use self::visit::Errand;
 use super::context::Context;
 use super::phases::{actions, pillar};
+use super::policy::relocation::Relocation;
 use super::policy::unsettled::Intent;
 use super::policy::{Goal, Options, Removal};
 use super::report::Report;
@@ -29,6 +31,7 @@ use crate::model::Outcome;
 pub enum Task {
     Enrol(Goal),
     Visit(Errand),
+    Relocate(Relocation),
     /// With what was listed, which is the most that it may do.
     Remove(Removal),
     Recover,
@@ -45,6 +48,8 @@ impl Task {
             Self::Enrol(Goal::Upgrade) if options.rollback => "rollback",
             Self::Enrol(Goal::Upgrade) => "upgrade",
             Self::Enrol(Goal::Trust) | Self::Visit(_) => "master sign",
+            Self::Relocate(Relocation::Rename { .. }) => "rename",
+            Self::Relocate(Relocation::Move { .. }) | Self::Enrol(Goal::Relocate) => "move",
             Self::Remove(Removal { only_key: Some(_), .. }) => "prune",
             Self::Remove(_) => "remove",
             Self::Recover => "recover",
@@ -58,7 +63,7 @@ pub async fn run(cx: &Context, plan: &Plan, task: &Task) -> Report {
     let role = if is_enrolment { plan.role } else { Role::Minion };
     let why = match task {
         Task::Enrol(_) if role != Role::Minion => Intent::Equip,
-        Task::Enrol(_) | Task::Visit(_) => Intent::Minion,
+        Task::Enrol(_) | Task::Visit(_) | Task::Relocate(_) => Intent::Minion,
         Task::Remove(listed) => Intent::Remove(listed),
         Task::Recover => Intent::Resume,
     };
@@ -70,6 +75,7 @@ pub async fn run(cx: &Context, plan: &Plan, task: &Task) -> Report {
             (Task::Enrol(_), Role::Master) => master::install(&mut tx).await,
             (Task::Enrol(_), Role::Agent | Role::Bare) => agent::install(&mut tx).await,
             (Task::Visit(errand), _) => visit::visit(&mut tx, errand).await,
+            (Task::Relocate(how), _) => Box::pin(relocate::relocate(&mut tx, how)).await,
             (Task::Remove(listed), _) => remove::remove(&mut tx, listed).await,
             (Task::Recover, _) => recover::recover(&mut tx).await,
         }

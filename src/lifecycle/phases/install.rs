@@ -9,7 +9,7 @@ use crate::event::Event;
 use crate::lifecycle::policy::decide::Work;
 use crate::lifecycle::tx::Tx;
 use crate::machine::{Facts, Files, Init, Machine, NewKey, Packaging};
-use crate::master::{Master, Watch};
+use crate::master::Watch;
 use crate::model::{Outcome, PublicPem, Stage, Trust};
 use crate::state::Step;
 
@@ -101,15 +101,15 @@ pub async fn start(tx: &mut Tx<'_>, machine: &Machine, facts: &Facts) -> Result<
     let watch = master.watch_start(&tx.plan.id).await?;
     tx.will([Step::Start])?;
     machine.start_minion().await?;
-    warn_of_start(tx, facts, master);
+    warn_of_start(tx, facts);
     Ok(watch)
 }
 
-pub fn warn_of_start(tx: &Tx<'_>, facts: &Facts, master: &Master) {
+pub fn warn_of_start(tx: &Tx<'_>, facts: &Facts) {
     if facts.init == Init::None {
         tx.events.warn("the machine has no init system that we know, so the minion will not survive a restart");
     }
-    if master.facts.trust() == Trust::Pinned {
+    if tx.report.trust == Some(Trust::Pinned) {
         let advice = "the master does not sign, so its key is pinned; signing would let that key change without a visit to each minion";
         tx.events.once(Event::Note, advice);
     }

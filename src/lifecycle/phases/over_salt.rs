@@ -48,9 +48,9 @@ pub async fn reach(tx: &mut Tx<'_>, goal: Goal) -> Result<Option<(Machine, Facts
 
 pub async fn connect(tx: &mut Tx<'_>, key: &PublicPem, patience: std::time::Duration) -> Result<Machine> {
     tx.enter(Stage::Connect).await?;
-    if tx.cx.master().await?.keys(&tx.plan.id).await?.accepted.as_ref() != Some(key) {
+    if tx.cx.master().await?.keys(tx.answers_as()).await?.accepted.as_ref() != Some(key) {
         return Err(Error::new(Code::Unreachable, "the master does not accept the key that is on record for it")
-            .hint(format!("`provision doctor {}` says why", tx.plan.id)));
+            .hint(format!("`provision doctor {}` says why", tx.answers_as())));
     }
     tx.run().reach_over_salt(key, patience).await
 }
@@ -75,7 +75,7 @@ pub async fn restart(tx: &mut Tx<'_>, machine: &Machine, facts: &Facts, work: &W
     let key = minted.as_ref().or(work.kept_key.as_ref()).expect("a key is kept or minted");
 
     tx.enter(Stage::Preseed).await?;
-    preseed::record_minion(tx, key, master.facts.trust());
+    preseed::record_minion(tx, key, tx.report.trust.expect("the work has been announced"));
     tx.will(preseed::steps(&work.keys_before, key))?;
     if minted.is_none() {
         preseed::accept(tx).await?;
@@ -89,9 +89,10 @@ pub async fn restart(tx: &mut Tx<'_>, machine: &Machine, facts: &Facts, work: &W
     if minted.is_some() {
         // Any sooner, and the old minion could not have taken that order.
         preseed::accept(tx).await?;
-        machine.expect_key(key);
     }
-    warn_of_start(tx, facts, master);
+    machine.expect(&plan.id, key);
+    tx.run().answers_as = plan.id.clone();
+    warn_of_start(tx, facts);
 
     tx.enter(Stage::Prove).await?;
     if work.packaging.is_some() {

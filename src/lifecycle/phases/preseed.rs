@@ -10,7 +10,7 @@ use crate::state::{Minion, Step};
 
 pub async fn preseed(tx: &mut Tx<'_>, work: &Work, key: &PublicPem) -> Result<()> {
     tx.enter(Stage::Preseed).await?;
-    record_minion(tx, key, tx.cx.master().await?.facts.trust());
+    record_minion(tx, key, tx.report.trust.expect("the work has been announced"));
     tx.will(steps(&work.keys_before, key))?;
     accept(tx).await?;
     pillar::store(tx, &work.pillar).await

@@ -25,7 +25,8 @@ pub async fn who_answers(tx: &Tx<'_>, machine: &Machine, is_familiar: bool) -> R
     let (master, nonce) = (tx.cx.master().await?, machine.leave_nonce().await?);
     // A machine that needs long to start a minion must not be taken for silent, and restarted, at each run.
     let limit = RUNNING_MINION_TIMEOUT.clamp(tx.plan.answer_timeout / 5, tx.plan.answer_timeout);
-    let mut question = master.question(master.watch(&tx.plan.id), &["file.read", &nonce.path], Pace::at_once(limit));
+    let mut question =
+        master.question(master.watch(tx.answers_as()), &["file.read", &nonce.path], Pace::at_once(limit));
     let mut until = Instant::now() + limit;
     let mut answer = Answer::Silent;
     while let Some(value) = question.next_answer(until).await? {

@@ -12,15 +12,16 @@ use crate::lifecycle::policy::standing::{self, Answer, Standing};
 use crate::lifecycle::policy::{Goal, masters, sync};
 use crate::lifecycle::tx::{Flow, Tx};
 use crate::machine::{Facts, Machine, wheels_in};
-use crate::master::Master;
+use crate::master::{Facts as MasterFacts, Master};
 use crate::model::{MinionId, Outcome, PublicPem};
-use crate::state::AgentChange;
+use crate::state::{AgentChange, Record};
 
 /// The master, if minions of `plan` can be enrolled into it.
 pub async fn fit_master<'a>(cx: &'a Context, plan: &Plan) -> Result<&'a Master> {
     let (master, path) = (cx.master().await?, plan.signing_key_file.as_deref());
     let (key, name) = (path.map(read_text).transpose()?.map(PublicPem::from), path.map(|path| path.to_string_lossy()));
-    let warnings = masters::check(master, key.as_ref().zip(name.as_deref()))?;
+    master.check_all_reached()?;
+    let warnings = masters::check(&master.links, key.as_ref().zip(name.as_deref()))?;
     warnings
         .into_iter()
         .chain(masters::misspelt_options(plan, master))
@@ -60,15 +61,16 @@ where
 }
 
 /// Whether the machine is the id's minion already, or else may become it.
-async fn identify(tx: &Tx<'_>, machine: &Machine, facts: &Facts, master: &Master, goal: Goal) -> Result<Standing> {
-    let (id, options) = (&tx.plan.id, &tx.cx.options);
+pub async fn identify(tx: &Tx<'_>, machine: &Machine, facts: &Facts, master: &Master, goal: Goal) -> Result<Standing> {
+    let (id, options) = (tx.answers_as(), &tx.cx.options);
     let (holdings, mut own_key, mut answer) = (master.holdings(id).await?, None, Answer::Silent);
     if let Some(member) = &tx.plan.member {
         // The admin may have revoked it since the group was listed.
         let masters = Vec::from_iter(holdings.0.iter().map(|(name, keys)| (name.as_str(), keys.accepted.is_some())));
         sync::is_due(member, &tx.known, &masters)?;
     }
-    if let Some(claim) = standing::claim(tx.record(), tx.known.record.as_ref(), facts, &holdings, &master.facts) {
+    let here = &Record { id: id.clone(), ..tx.record().clone() };
+    if let Some(claim) = standing::claim(here, tx.known.record.as_ref(), facts, &holdings, &master.facts) {
         if machine.is_over_salt() {
             // Nobody else could have answered the probe.
             answer = Answer::Here;
@@ -96,8 +98,7 @@ async fn given_key(cx: &Context, plan: &Plan) -> Result<Option<KeyPair>> {
 }
 
 /// Every refusal has come by the end of this.
-pub async fn announce(tx: &mut Tx<'_>, work: &Work, goal: Goal) -> Flow<()> {
-    let master = &tx.cx.master().await?.facts;
+pub async fn announce(tx: &mut Tx<'_>, work: &Work, goal: Goal, master: &MasterFacts) -> Flow<()> {
     if let Some(version) = work.version.as_ref().filter(|version| version.is_newer_than(&master.version)) {
         let risk = format!(
             "the agent, Salt {version}, is newer than the master, {}; Salt does not support that",

@@ -92,7 +92,7 @@ pub fn is_open_for_minion(plan: &Plan, goal: Goal, facts: &Facts, enrolled: bool
         (true, _, Goal::Upgrade) => Ok(true),
         (true, ..) => Ok(false),
         (_, None, _) | (.., Goal::Upgrade) => Ok(true),
-        (.., Goal::Rekey | Goal::Trust) => Ok(false),
+        (.., Goal::Rekey | Goal::Trust | Goal::Relocate) => Ok(false),
         // Upgrading the master must not make the next run upgrade a fleet.
         (.., Goal::Enrol) => Ok(plan.proxy.is_none() && !(by_default && (enrolled || facts.master.service.defined))),
     }

@@ -39,4 +39,6 @@ pub enum Goal {
     Upgrade,
     /// Change how an enrolled minion verifies its master, and nothing else.
     Trust,
+    /// Change the master or the id of an enrolled minion, and nothing else.
+    Relocate,
 }

@@ -61,6 +61,31 @@ pub struct Work {
     pub keys_before: Holdings,
 }
 
+impl Work {
+    /// For a minion that keeps its key and its agent.
+    pub fn keeping(key: Option<PublicPem>, keys_before: Holdings) -> Self {
+        Self {
+            outcome: Outcome::Updated,
+            changes: Vec::new(),
+            warnings: Vec::new(),
+            agent: None,
+            packaging: None,
+            damage: None,
+            version: None,
+            former_version: None,
+            kept_key: key,
+            given_key: None,
+            key_in_doubt: false,
+            config: None,
+            config_mark: None,
+            extensions: Vec::new(),
+            pillar: Vec::new(),
+            take_over: false,
+            keys_before,
+        }
+    }
+}
+
 pub fn decide(plan: &Plan, goal: Goal, options: &Options, seen: Seen<'_>) -> Result<Work> {
     let (facts, identity, enrolled) = (seen.facts, &seen.facts.identity, seen.standing.own_key.is_some());
     if seen.here.proxy && facts.init != Init::Systemd {
@@ -72,7 +97,7 @@ pub fn decide(plan: &Plan, goal: Goal, options: &Options, seen: Seen<'_>) -> Res
         return Err(Error::new(Code::IdTaken, "`priv_key` is the key that would be revoked")
             .hint("remove pub_key and priv_key, or first remove the id with -d"));
     }
-    let (link, drops_master) = (masters::link(seen.master), !dropped_masters(&seen).is_empty());
+    let (link, drops_master) = (masters::link(&seen.master.links), !dropped_masters(&seen).is_empty());
     let listed = plan.minion.get("master").and_then(|master| master.as_array()).map_or(0, Vec::len);
     if drops_master && goal == Goal::Enrol && listed > seen.master.links.len() {
         return Err(Error::new(
@@ -84,8 +109,8 @@ pub fn decide(plan: &Plan, goal: Goal, options: &Options, seen: Seen<'_>) -> Res
     let loses_address = drops_master || (options.takeover && !identity.foreign_config.is_empty());
     let config = match goal {
         Goal::Enrol => Some(MinionConfig::new(plan, &link, facts, enrolled && !loses_address)?),
-        Goal::Trust => Some(MinionConfig::retrusted(identity, &link)?),
-        Goal::Rekey | Goal::Upgrade => None,
+        Goal::Trust => Some(MinionConfig::retrusted(identity, &link)),
+        Goal::Rekey | Goal::Upgrade | Goal::Relocate => None,
     };
     let config_mark = config.as_ref().map(|config| ConfigMark::of(&config.drop_in));
     let config = config.filter(|config| !enrolled || !config_changes(plan, config, facts, false).is_empty());

@@ -8,11 +8,10 @@ use crate::model::PublicPem;
 
 /// A minion has one trust anchor and one set of ports, so several masters must agree on those. Returns warnings.
 /// `expected` is the content of `master_sign_pub_file`, with its name.
-pub fn check(master: &Master, expected: Option<(&PublicPem, &str)>) -> Result<Vec<String>> {
-    master.check_all_reached()?;
-    let (first, mut warnings) = (master.first(), Vec::new());
+pub fn check(links: &[Link], expected: Option<(&PublicPem, &str)>) -> Result<Vec<String>> {
+    let (first, mut warnings) = (&links[0], Vec::new());
     let reach = |facts: &Facts| (facts.publish_port, facts.return_port, facts.transport.clone());
-    for Link { name, facts, .. } in &master.links {
+    for Link { name, facts, .. } in links {
         let both = format!("the masters at {} and {name}", first.name);
         if let Some(file) = &facts.bad_signature {
             return Err(Error::new(Code::MasterNotTrusted, format!("the master's stored signature, {file}, does not verify, so every minion would refuse it"))
@@ -29,7 +28,7 @@ pub fn check(master: &Master, expected: Option<(&PublicPem, &str)>) -> Result<Ve
                 .push(format!("the master has {options} set, so others can claim an id; provision does not need it"));
         }
     }
-    match (expected, &master.facts.signing_key) {
+    match (expected, &first.facts.signing_key) {
         (Some(_), None) => warnings.push("master_sign_pub_file is not used, since the master does not sign".into()),
         (Some((expected, file)), Some(key)) if key != expected => {
             return Err(Error::new(
@@ -43,16 +42,17 @@ pub fn check(master: &Master, expected: Option<(&PublicPem, &str)>) -> Result<Ve
     Ok(warnings)
 }
 
-pub fn link(master: &Master) -> MasterLink<'_> {
+pub fn link(links: &[Link]) -> MasterLink<'_> {
+    let first = &links[0].facts;
     MasterLink {
-        trust: master.facts.trust(),
-        anchor: master.facts.trust_anchor(),
-        addresses: master.links.iter().map(Link::address).collect(),
-        shares_one_key: master.shares_one_key(),
-        publish_port: master.facts.publish_port,
-        return_port: master.facts.return_port,
-        transport: &master.facts.transport,
-        wants_signed_returns: master.links.iter().any(|link| link.facts.wants_signed_returns),
+        trust: first.trust(),
+        anchor: first.trust_anchor(),
+        addresses: links.iter().map(Link::address).collect(),
+        shares_one_key: links.iter().all(|link| link.facts.public_key == first.public_key),
+        publish_port: first.publish_port,
+        return_port: first.return_port,
+        transport: &first.transport,
+        wants_signed_returns: links.iter().any(|link| link.facts.wants_signed_returns),
     }
 }
 

@@ -12,6 +12,7 @@ pub mod masters;
 pub mod packages;
 mod pins;
 pub mod prune;
+pub mod relocation;
 mod removal;
 pub mod standing;
 pub mod sync;

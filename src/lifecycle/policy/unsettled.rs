@@ -5,7 +5,7 @@ use super::removal::Removal;
 use crate::error::{Code, Error, Result};
 use crate::machine::{Abandoned, Facts, Settlement};
 use crate::model::MinionId;
-use crate::state::{Journal, Record};
+use crate::state::{ConfigMark, Journal, Record};
 
 /// Why an id is opened.
 #[derive(Debug, Clone, Copy)]
@@ -86,8 +86,11 @@ pub fn is_to_finish(left: &Journal) -> bool {
     left.proved && left.deadline.is_none()
 }
 
-/// Whether a machine that no longer has the proved run of `record` open had committed it, and not undone it.
-pub fn has_kept(record: &Record, facts: &Facts) -> bool {
+/// Whether a machine that no longer has the proved run open had committed it, and not undone it.
+pub fn has_kept(left @ Journal { record, .. }: &Journal, facts: &Facts) -> bool {
+    if left.former().is_some() {
+        return facts.identity.drop_in.as_deref().map(ConfigMark::of) == record.config;
+    }
     let Some(installed) = &facts.installed else { return false };
     let has_minion = record.minion.as_ref().is_none_or(|minion| {
         let versions = minion.agent_version.as_ref().zip(installed.version.as_ref()).filter(|_| !record.runs_master);

@@ -18,7 +18,6 @@ pub fn minions_key<'a>(
         _ if minion.is_none() => Some("it is not on record as a minion; `provision adopt` puts it there"),
         _ if options.replace || options.takeover => Some("--replace and --takeover need a login"),
         Some(record) if record.proxy || plan.proxy.is_some() => Some("it is a proxy minion"),
-        _ if goal == Goal::Trust => Some("a master that signs locks it out before it can be switched"),
         _ if goal == Goal::Enrol && plan.role != Role::Minion => Some("this is no change to its minion"),
         _ => None,
     };

@@ -2,7 +2,7 @@
 
 use super::underway::Underway;
 use super::undo::{Remains, undo};
-use super::{keys, over_salt, removal};
+use super::{keys, leaving, over_salt, removal};
 use crate::error::{Code, Error, Result};
 use crate::lifecycle::policy::unsettled;
 use crate::machine::{Facts, Settlement};
@@ -10,7 +10,7 @@ use crate::state::{Minion, Record, Step};
 
 /// Settles the run in the journal, on which no process works. Only a recovery may call this for a removal.
 pub async fn replay(run: &mut Underway<'_>) -> Result<Remains> {
-    run.cx.masters.check_cover(run.journal.record.master.as_ref())?;
+    leaving::check_masters(run)?;
     if run.journal.record.master.is_some()
         && let Some(master) = run.cx.master_if_any().await
     {
@@ -33,7 +33,9 @@ pub async fn replay(run: &mut Underway<'_>) -> Result<Remains> {
 }
 
 pub async fn finish(run: &mut Underway<'_>) -> Result<()> {
-    if run.journal.is_over_salt() {
+    if run.journal.former().is_some() {
+        return Box::pin(finish_leaving(run)).await;
+    } else if run.journal.is_over_salt() {
         return Box::pin(finish_over_salt(run)).await;
     }
     let (store, record) = (&run.cx.store, &run.journal.record);
@@ -48,7 +50,7 @@ pub async fn finish(run: &mut Underway<'_>) -> Result<()> {
             Some(machine) => Some(machine.probe().await?),
             None => None,
         };
-        if !facts.as_ref().is_some_and(|facts| unsettled::has_kept(&run.journal.record, facts)) {
+        if !facts.as_ref().is_some_and(|facts| unsettled::has_kept(&run.journal, facts)) {
             return give_up(run, facts.as_ref()).await;
         }
     }
@@ -66,6 +68,28 @@ async fn finish_over_salt(run: &mut Underway<'_>) -> Result<()> {
         keys::dismiss_at(run, old, at).await?;
     }
     run.cx.store.save_record(&run.journal.record)?;
+    run.forget()
+}
+
+/// Until the machine has committed, it may go back to where it was.
+async fn finish_leaving(run: &mut Underway<'_>) -> Result<()> {
+    let store = &run.cx.store;
+    if store.record(&run.plan.id)?.as_ref() != Some(&run.journal.record) {
+        let has_kept = if run.journal.is_over_salt() {
+            over_salt::commit(run).await?
+        } else {
+            match (run.settle_machine(Settlement::Commit).await?, &run.machine) {
+                (Some(false), Some(machine)) => unsettled::has_kept(&run.journal, &machine.probe().await?),
+                (resumed, _) => resumed == Some(true),
+            }
+        };
+        if !has_kept {
+            return undo_after_all(run).await;
+        }
+        store.save_record(&run.journal.record)?;
+    }
+    store.remove_revoked(&run.plan.id)?;
+    leaving::leave(run).await?;
     run.forget()
 }
 

@@ -3,7 +3,7 @@
 use super::underway::Underway;
 use crate::error::{Error, Result};
 use crate::master::Link;
-use crate::model::{Keys, PublicPem, Stage};
+use crate::model::{Keys, MinionId, PublicPem, Stage};
 use crate::state::Step;
 
 /// Undoes a `Step::Preseed`. `false` if the id has gone to somebody else's key meanwhile.
@@ -55,7 +55,7 @@ pub async fn revoke_keys(run: &mut Underway<'_>, keys: &[PublicPem]) -> Result<V
     let master = run.cx.master().await?;
     let mut missed = master.missed.clone();
     for link in &master.links {
-        match revoke_at(run, link, keys).await {
+        match revoke_at(run, &run.plan.id, link, keys).await {
             Err(error) if master.links.len() == 1 => return Err(error),
             revoked => missed.extend(revoked.err().map(|error| error.about(format!("{} was not reached", link.name)))),
         }
@@ -63,8 +63,8 @@ pub async fn revoke_keys(run: &mut Underway<'_>, keys: &[PublicPem]) -> Result<V
     Ok(missed)
 }
 
-async fn revoke_at(run: &Underway<'_>, link: &Link, keys: &[PublicPem]) -> Result<()> {
-    let (id, ours) = (&run.plan.id, Vec::from_iter(keys.iter().map(Some).chain([None])));
+pub(super) async fn revoke_at(run: &Underway<'_>, id: &MinionId, link: &Link, keys: &[PublicPem]) -> Result<()> {
+    let ours = Vec::from_iter(keys.iter().map(Some).chain([None]));
     if let Some(left) = link.clear_keys(id, &ours).await? {
         link.put_pillar(id, None).await?;
         link.forget(id).await?;

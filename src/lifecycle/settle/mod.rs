@@ -2,6 +2,7 @@
 
 mod finish;
 mod keys;
+mod leaving;
 mod over_salt;
 pub mod removal;
 mod underway;

@@ -19,12 +19,12 @@ fn swaps_key(run: &Underway<'_>) -> bool {
 
 /// The key that the master accepts now, if that is the machine's old or its new one.
 async fn accepted_key(run: &Underway<'_>) -> Result<PublicPem> {
-    let (id, stored) = (&run.plan.id, run.cx.store.record(&run.plan.id)?);
+    let (id, stored) = (&run.answers_as, run.cx.store.record(&run.answers_as)?);
     let mut ours = stored.iter().chain([&run.journal.record]).filter_map(|record| record.minion.as_ref());
     let accepted = run.cx.master().await?.keys(id).await?.accepted;
     accepted.filter(|key| ours.any(|minion| minion.public_key == *key)).ok_or_else(|| {
         Error::new(Code::MachineTaken, "the master no longer accepts its key, so it can't be reached over Salt")
-            .hint(format!("it goes back by itself; `provision -d {id}` forgets it"))
+            .hint(format!("it goes back by itself; `provision -d {}` forgets it", run.plan.id))
     })
 }
 
@@ -35,9 +35,27 @@ async fn reach(run: &mut Underway<'_>) -> Result<Machine> {
     run.reach_over_salt(&key, left + run.plan.answer_timeout).await
 }
 
-/// The machine is told while the master still accepts its new key.
+/// A minion that is being renamed may have kept its new id, or have gone back.
+async fn reach_under_either_id(run: &mut Underway<'_>) -> Result<Machine> {
+    let Some(former) = run.journal.former().map(|(id, _)| id.clone()).filter(|id| *id != run.plan.id) else {
+        return reach(run).await;
+    };
+    for id in [run.plan.id.clone(), former] {
+        run.answers_as = id;
+        if let Ok(key) = accepted_key(run).await
+            && run.reach_over_salt(&key, TIME_TO_RECALL * 2).await?.answers().await
+        {
+            return reach(run).await;
+        }
+    }
+    Err(Error::new(Code::Unreachable, "its minion answers under neither id").hint("try again when the machine is back"))
+}
+
+/// The machine is told while the master still accepts its new key, or its key in the new place.
 pub(super) async fn recall(run: &mut Underway<'_>) {
-    let new = run.journal.record.minion.as_ref().map(|minion| minion.public_key.clone()).filter(|_| swaps_key(run));
+    let is_cut_off = swaps_key(run) || run.journal.former().is_some();
+    let new = run.journal.record.minion.as_ref().map(|minion| minion.public_key.clone()).filter(|_| is_cut_off);
+    run.answers_as = run.plan.id.clone();
     let Some(key) = accepted_key(run).await.ok().filter(|key| Some(key) == new.as_ref()) else { return };
     let recalled = async { run.reach_over_salt(&key, TIME_TO_RECALL).await?.recall(&run.journal.run.clone()).await };
     if let Err(error) = recalled.await {
@@ -52,6 +70,9 @@ pub(super) async fn undo(run: &mut Underway<'_>) -> Result<()> {
     } else if run.has(&Step::Start) {
         run.events.note("waiting for the machine to come back as it was");
     }
+    if let Some((id, _)) = run.journal.former() {
+        run.answers_as = id.clone();
+    }
     let dismissed = reach(run).await?.dismiss_watchdog(&run.journal.run, false).await?;
     run.save_log(Ok(dismissed.log)).await;
     Ok(())
@@ -61,13 +82,13 @@ pub(super) async fn undo(run: &mut Underway<'_>) -> Result<()> {
 pub(super) async fn commit(run: &mut Underway<'_>) -> Result<bool> {
     let machine = match run.machine.clone() {
         Some(machine) => machine,
-        None => reach(run).await?,
+        None => reach_under_either_id(run).await?,
     };
     let dismissed = machine.dismiss_watchdog(&run.journal.run, true).await?;
     if dismissed.resumed && !dismissed.is_undone {
         return Ok(true);
     } else if !swaps_key(run) {
-        return Ok(!dismissed.is_undone && unsettled::has_kept(&run.journal.record, &machine.probe().await?));
+        return Ok(!dismissed.is_undone && unsettled::has_kept(&run.journal, &machine.probe().await?));
     }
     // One that has gone back from a rekey has followed the master to the new key, which was the whole change.
     let new = run.journal.record.minion.as_ref().map(|minion| &minion.public_key);

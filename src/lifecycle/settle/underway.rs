@@ -15,7 +15,7 @@ use crate::lifecycle::context::Context;
 use crate::lifecycle::policy::standing::{self, is_gone};
 use crate::lifecycle::policy::unsettled::{self, Traces};
 use crate::machine::{Abandoned, Facts, Machine, Settlement};
-use crate::model::{Destination, PublicPem, Stage};
+use crate::model::{Destination, MinionId, PublicPem, Stage};
 use crate::provider::Provider;
 use crate::ssh::Target;
 use crate::state::{Journal, Login, Record, Step};
@@ -26,6 +26,8 @@ pub struct Underway<'a> {
     pub events: Events,
     pub journal: Journal,
     pub stage: Stage,
+    /// The plan's id, unless the minion has yet to be renamed to that.
+    pub answers_as: MinionId,
     /// The login that is open, which outlives a flow that is interrupted.
     pub machine: Option<Machine>,
     /// Where an undo has put the minion's log, until the user has been told.
@@ -37,8 +39,19 @@ pub struct Underway<'a> {
 
 impl<'a> Underway<'a> {
     pub fn new(cx: &'a Context, plan: &'a Plan, events: &Events, journal: Journal) -> Self {
-        let (events, stage) = (events.clone(), Stage::Acquire);
-        Self { cx, plan, events, journal, stage, machine: None, saved_log: None, machine_lock: None, provider: None }
+        let (events, stage, answers_as) = (events.clone(), Stage::Acquire, plan.id.clone());
+        Self {
+            cx,
+            plan,
+            events,
+            journal,
+            stage,
+            answers_as,
+            machine: None,
+            saved_log: None,
+            machine_lock: None,
+            provider: None,
+        }
     }
 
     pub fn announce(&mut self, stage: Stage) {
@@ -113,7 +126,8 @@ impl<'a> Underway<'a> {
     pub async fn reach_over_salt(&mut self, key: &PublicPem, patience: Duration) -> Result<Machine> {
         let master = self.cx.shared_master().await?;
         drop(master.served_for(&self.plan.id));
-        let machine = Machine::over_salt(self.cx.network.relay(master, self.plan, key), &self.plan.agent.folder);
+        let relay = self.cx.network.relay(master, &self.answers_as, key, self.plan.confirm_timeout);
+        let machine = Machine::over_salt(relay, &self.plan.agent.folder);
         machine.be_patient(patience);
         Ok(self.machine.insert(machine).clone())
     }

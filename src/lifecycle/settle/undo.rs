@@ -64,7 +64,7 @@ pub async fn undo(run: &mut Underway<'_>, keep_files: bool) -> Remains {
             Step::Install if remains.machine.is_some() && run.machine.is_none() => {}
             Step::Install => remains.machine = run.settle_machine(Settlement::Undo).await.err(),
             Step::Create { attempt } => remains.elsewhere.extend(destroy_created(run, attempt).await.err()),
-            Step::Dismiss { .. } | Step::Remove(_) | Step::Uninstall { .. } => {}
+            Step::Dismiss { .. } | Step::Leave { .. } | Step::Remove(_) | Step::Uninstall { .. } => {}
         }
     }
     if remains.machine.is_none() {

@@ -37,6 +37,7 @@ def gather(options: Options, store: FileStore | CacheStore) -> dict[str, Any]:
     roots = (options["file_roots"] or {}).get("base") or [] if "roots" in options["fileserver_backend"] else []
     return {
         "file_root": next((root for root in roots if os.path.isdir(root)), None),
+        "key_store": _key_store(options),
         "public_key": public_key,
         "signing_key": signing_key,
         "bad_signature": bad_signature,
@@ -53,6 +54,13 @@ def gather(options: Options, store: FileStore | CacheStore) -> dict[str, Any]:
         "accepts_strangers": lax,
         "known_options": sorted({*salt.config.VALID_OPTS, *salt.config.DEFAULT_MINION_OPTS}),
     }
+
+
+def _key_store(options: Options) -> str:
+    """A copy of a file has another inode or time of change, and a mount of it has neither."""
+    folder = options["cluster_pki_dir"] if options.get("cluster_id") else options["pki_dir"]
+    found = os.stat(next(filter(os.path.exists, (f"{folder}/cluster.pub", f"{folder}/master.pub")), folder))
+    return f"{found.st_ino} {found.st_ctime_ns}"
 
 
 def _verifies(signing_key: str, public_key: str, signature: str) -> bool:

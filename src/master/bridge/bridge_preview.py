@@ -54,15 +54,22 @@ class Preview:
         return environments
 
     def show(
-        self, minion: str, grains: dict[str, Any], asked: dict[str, Any], planned: Pillar | None, reveal: bool
+        self,
+        minion: str,
+        grains: dict[str, Any],
+        asked: dict[str, Any],
+        planned: Pillar | None,
+        reveal: bool,
+        like: str | None,
     ) -> dict[str, Any]:
-        """`planned` takes the place of the pillar that is stored for the id."""
+        """`planned` takes the place of the pillar that is stored for the id, and `like` lends it its grains."""
         import salt.utils.dictupdate
 
         def shown(pillar: Pillar) -> dict[str, Any]:
             return {key: value if reveal else MASK for key, value in leaves(pillar).items()}
 
-        environments, grains = self.rules(minion, grains, asked), self._grains(minion, grains)
+        grains = self._grains(like or minion, grains)
+        environments = self.rules(minion, grains, asked)
         for environment in environments:
             name, files = environment["name"], [sls for rule in environment["rules"] for sls in rule["sls"]]
             with self.compilers.of(minion, grains, saltenv=name, pillarenv=name) as compiler:

@@ -12,14 +12,13 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use super::master::Master;
 use super::relay::FakeRelay;
 use super::world::{Shared, World};
-use crate::config::Plan;
 use crate::error::{Code, Error, Result};
 use crate::event::Events;
 use crate::fault;
 use crate::lifecycle::{Network, Session};
 use crate::machine::{Channel, Input, Relay};
 use crate::master::{Location, Pipes};
-use crate::model::PublicPem;
+use crate::model::{MinionId, PublicPem};
 use crate::ssh::{Call, KnownKeys, Reply, Target};
 
 pub struct FakeNetwork(pub Shared);
@@ -89,9 +88,15 @@ impl Network for FakeNetwork {
         Ok(Session { channel: Arc::new(FakeShell::on(&self.0, address)), user: "root".into(), port: 22, host_keys })
     }
 
-    fn relay(&self, master: &Arc<crate::master::Master>, plan: &Plan, key: &PublicPem) -> Arc<dyn Relay> {
-        let (world, master, id) = (self.0.clone(), master.first().name.clone(), plan.id.to_string());
-        Arc::new(FakeRelay { world, master, id, key: key.clone().into(), kept: Default::default() })
+    fn relay(
+        &self,
+        master: &Arc<crate::master::Master>,
+        id: &MinionId,
+        key: &PublicPem,
+        _: Duration,
+    ) -> Arc<dyn Relay> {
+        let (world, masters) = (self.0.clone(), master.links.iter().map(|link| link.name.clone()).collect());
+        Arc::new(FakeRelay { world, masters, minion: (id.to_string(), key.clone()).into(), kept: Default::default() })
     }
 
     async fn bridge(&self, location: &Location, _: &'static str, _: &Events) -> Result<Pipes> {

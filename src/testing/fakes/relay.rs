@@ -9,7 +9,7 @@ use super::world::Shared;
 use crate::error::{Code, Error, Result};
 use crate::fault;
 use crate::machine::{Channel, Input, Relay};
-use crate::model::PublicPem;
+use crate::model::{MinionId, PublicPem};
 use crate::ssh::{Call, Reply};
 
 /// The number of each host's watchdog, which no end of ours ends.
@@ -17,21 +17,20 @@ pub const WATCHDOG: usize = usize::MAX;
 
 pub struct FakeRelay {
     pub world: Shared,
-    pub master: String,
-    pub id: String,
-    pub key: Mutex<PublicPem>,
+    pub masters: Vec<String>,
+    /// Its id and its key.
+    pub minion: Mutex<(String, PublicPem)>,
     pub kept: Mutex<Option<Reply>>,
 }
 
 impl FakeRelay {
     fn address(&self) -> Result<String> {
-        let mut world = self.world.get();
-        if world.obeying(&self.master, &self.id).is_empty() {
+        let (mut world, (id, key)) = (self.world.get(), self.minion.lock().unwrap().clone());
+        if self.masters.iter().all(|master| world.obeying(master, &id).is_empty()) {
             world.wait_out_watchdogs();
         }
-        let key = self.key.lock().unwrap().clone();
-        let (obeying, hosts) = (world.obeying(&self.master, &self.id), world.hosts.iter());
-        let mut found = hosts.filter(|(_, host)| obeying.iter().any(|it| std::ptr::eq(*it, *host)));
+        let obeying = Vec::from_iter(self.masters.iter().flat_map(|master| world.obeying(master, &id)));
+        let mut found = world.hosts.iter().filter(|(_, host)| obeying.iter().any(|it| std::ptr::eq(*it, *host)));
         match (found.next().filter(|(_, host)| host.disk.key == Some(key)), found.next()) {
             (Some((address, _)), None) => Ok(address.clone()),
             (Some(_), Some(_)) => Err(Error::new(Code::IdTaken, "two machines answer to this id")),
@@ -70,8 +69,8 @@ impl Channel for FakeRelay {
 
 #[async_trait]
 impl Relay for FakeRelay {
-    fn expect_key(&self, key: &PublicPem) {
-        *self.key.lock().unwrap() = key.clone();
+    fn expect(&self, id: &MinionId, key: &PublicPem) {
+        *self.minion.lock().unwrap() = (id.to_string(), key.clone());
     }
 
     fn be_patient(&self, _: Duration) {}

@@ -152,3 +152,58 @@ fn an_installed_master_signs_and_takes_minions() {
     machine.sh("rm /etc/salt/master.d/provision.conf");
     admin.run(&install).fails(3, "machine_taken");
 }
+
+/// One minion has provision's config, and the other only somebody else's.
+fn signs_over_salt(version: &str) {
+    let (scene, other) = (fleet(version, &[]), Host::ready(""));
+    let (Scene { master, host, admin }, id) = (&scene, scene.id());
+    let pki = master.path("etc/salt/pki/master");
+    sh(&format!("touch {pki}/master_sign.pub"));
+    other.configure_by_hand(master, "other", "/etc/salt");
+    sh(&format!("rm {pki}/master_sign.pub"));
+    other.sh(r"sed -i /^verify/d /etc/salt/minion; rm /etc/salt/pki/minion/master_sign.pub
+        printf '[Service]\nExecStart=/opt/saltstack/salt/salt-minion\n' >/etc/systemd/system/salt-minion.service
+        printf '[Install]\nWantedBy=multi-user.target\n' >>/etc/systemd/system/salt-minion.service; systemctl enable --now salt-minion");
+    master.hears_again("other");
+    admin.run("adopt other --timeout 2m").is("adopted");
+    let hosts = [(host, id), (&other, "other")];
+    hosts.iter().for_each(|(host, _)| drop(host.sh("systemctl stop ssh")));
+    admin.set("via = 'salt'\nanswer_timeout = '3m'");
+    let verify = |wanted: bool| {
+        for (_, id) in hosts {
+            eventually("it has followed", || master.job(id, &["config.get", "verify_master_pubkey_sign"]) == wanted);
+        }
+    };
+
+    let config = master.path("etc/salt/master.d");
+    let running = admin.start("master sign");
+    eventually("the master is to sign", || sh(&format!("grep -r master_sign_pubkey {config} || :")).contains(": "));
+    eventually("one has followed", || host.test("grep -q 'signature: true' /etc/salt/minion.d/provision.conf"));
+    running.signal(Signal::KILL);
+    verify(true);
+    admin.run("recover").exits(0);
+    verify(false);
+
+    admin.run("master sign").is("updated");
+    verify(true);
+    hosts.iter().for_each(|(host, id)| super::over_salt::is_settled(master, host, id));
+    admin.run("status --all --timeout 1m").exits(0);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn minions_follow_a_signing_master_with_no_ssh() {
+    signs_over_salt(VERSION);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn full_minions_of_3006_follow_a_signing_master() {
+    signs_over_salt(VERSIONS[0]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn full_minions_of_3008_follow_a_signing_master() {
+    signs_over_salt(VERSIONS[2]);
+}

@@ -21,6 +21,7 @@ mod packages;
 mod pillar;
 mod privilege;
 mod proxies;
+mod relocation;
 mod routes;
 mod salt_files;
 mod salt_options;

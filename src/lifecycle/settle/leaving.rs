@@ -1,0 +1,36 @@
+//! The end of a move or a rename: the minion's former place is given up.
+
+use super::keys;
+use super::underway::Underway;
+use crate::error::{Code, Error, Result};
+use crate::model::{Outcome, Stage};
+use crate::state::{Deed, Record};
+
+/// Both the old masters and the new ones must be named.
+pub(super) fn check_masters(run: &Underway<'_>) -> Result<()> {
+    let (masters, new) = (&run.cx.masters, run.journal.record.master.as_ref());
+    match run.journal.former().zip(new) {
+        Some(((_, old), new)) if old != new && !(masters.cover(old) && masters.cover(new)) => {
+            Err(Error::new(Code::Busy, format!("its move from the master at {old} to {new} is unfinished"))
+                .hint("run that move again, or `provision recover` with a --master for each"))
+        }
+        _ => masters.check_cover(new),
+    }
+}
+
+/// Only once the machine has committed. Safe to repeat.
+pub(super) async fn leave(run: &mut Underway<'_>) -> Result<()> {
+    run.announce(Stage::Revoke);
+    let (cx, (id, masters)) = (run.cx, run.journal.former().expect("it has a former place"));
+    let key = &run.journal.record.minion.as_ref().expect("it is a minion").public_key;
+    for name in crate::master::Locations::names_in(masters) {
+        keys::revoke_at(run, id, cx.master().await?.link(Some(name))?, std::slice::from_ref(key)).await?;
+    }
+    let is_its = |record: &Record| record.minion.as_ref().is_some_and(|minion| minion.public_key == *key);
+    if *id != run.plan.id && cx.store.record(id)?.is_some_and(|record| is_its(&record)) {
+        cx.store.remove_record(id)?;
+        let deed = Deed::new("rename", Outcome::Updated, [format!("rename it to {}", run.plan.id)]);
+        cx.add_to_history(deed.about(id).at(&cx.masters));
+    }
+    Ok(())
+}
