@@ -1,11 +1,16 @@
 //! A file that is on the masters' file servers for as long as one minion needs it.
 
+use std::collections::BTreeSet;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use tokio::io::{AsyncRead, AsyncReadExt};
+use futures_util::TryStreamExt;
+use sha2::{Digest, Sha256};
+use tokio::fs::File;
+use tokio::io::{AsyncRead, AsyncWriteExt};
+use tokio_util::io::ReaderStream;
 
 use super::group::Master;
 use crate::error::{Code, Error, OrFail, Result};
@@ -53,36 +58,40 @@ impl Master {
         Served { name, sha256: String::new(), paths }
     }
 
+    /// It is streamed, since a wave may serve an agent to hundreds at once.
     pub async fn serve(&self, id: &MinionId, bytes: &mut (dyn AsyncRead + Unpin + Send)) -> Result<Served> {
         self.file_roots()?;
-        let (mut served, mut content) = (self.served_for(id), Vec::new());
-        bytes.read_to_end(&mut content).await.or_fail(Code::Agent, || "can't read the file to send")?;
-        let write = move || {
-            served.sha256 = Sha256Digest::of(&content).to_string();
-            for path in &served.paths {
-                put(path, &content)
-                    .or_fail(Code::Master, || format!("can't write {}", path.display()))
-                    .map_err(|error| error.hint(PULL))?;
-            }
-            Ok(served)
+        let (mut served, mut digest) = (self.served_for(id), Sha256::new());
+        let unwritable = |error: std::io::Error| {
+            let folders = Vec::from_iter(served.paths.iter().map(|path| path.display().to_string())).join(" or ");
+            Error::new(Code::Master, format!("can't write {folders}: {error}")).hint(PULL)
         };
-        tokio::task::spawn_blocking(write).await.expect("writing does not panic")
+        // Two masters on one machine may serve the same folder.
+        let paths = BTreeSet::from_iter(&served.paths);
+        let mut files =
+            paths.into_iter().map(|path| create(path)).collect::<Result<Vec<_>, _>>().map_err(unwritable)?;
+        let mut chunks = ReaderStream::with_capacity(bytes, 1 << 20);
+        while let Some(chunk) = chunks.try_next().await.or_fail(Code::Agent, || "can't read the file to send")? {
+            digest.update(&chunk);
+            for file in &mut files {
+                file.write_all(&chunk).await.and(file.flush().await).map_err(unwritable)?;
+            }
+        }
+        served.sha256 = hex::encode(digest.finalize());
+        Ok(served)
     }
 }
 
 /// The master's user must be able to read it, whatever our umask.
-fn put(path: &Path, content: &[u8]) -> std::io::Result<()> {
-    let folder = path.parent().expect("it is in a folder");
-    let mut file = {
-        let _turn = FOLDER_TURN.lock();
-        if !folder.exists() {
-            std::fs::create_dir(folder)?;
-            std::fs::set_permissions(folder, Permissions::from_mode(0o755))?;
-        }
-        // The folder may be the master's user's, who must not get a file of ours written through a link.
-        let _ = std::fs::remove_file(path);
-        std::fs::File::create_new(path)?
-    };
+fn create(path: &Path) -> std::io::Result<File> {
+    let (folder, _turn) = (path.parent().expect("it is in a folder"), FOLDER_TURN.lock());
+    if !folder.exists() {
+        std::fs::create_dir(folder)?;
+        std::fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+    }
+    // The folder may be the master's user's, who must not get a file of ours written through a link.
+    let _ = std::fs::remove_file(path);
+    let file = std::fs::File::create_new(path)?;
     file.set_permissions(Permissions::from_mode(0o644))?;
-    std::io::Write::write_all(&mut file, content)
+    Ok(file.into())
 }
