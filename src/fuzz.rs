@@ -4,6 +4,7 @@ use std::fmt::{Debug, Display};
 use std::path::Component;
 use std::str::FromStr;
 
+use crate::agent::RepositoryKey;
 use crate::config::{Entry, Inventory, Overrides, Rendered, Resolved, Settings};
 use crate::machine::{Examination, Facts, Sighting};
 use crate::model::{Destination, HostKeyPin, Instance, MinionId, Sha256Digest, Version};
@@ -74,6 +75,11 @@ pub const TARGETS: &[Target] = &[
         "a: h\nb:\n  host: g\n  ssh_options: ['A=\"b c\"']\n"
     ),
     text_target!("hosts", |text| inventory(Inventory::Hosts, text), "a # b\nc=jo@d:22\n"),
+    text_target!(
+        "repository_key",
+        repository_key,
+        "-----BEGIN PGP PUBLIC KEY BLOCK-----\nComment: a\n\nmQACBAe0AXjGAgQH\n=AAAA\n-----END PGP PUBLIC KEY BLOCK-----\n"
+    ),
     Target { name: "archive", check: archive, sample: sample_archive },
 ];
 
@@ -126,6 +132,13 @@ fn vagrant(text: &str) {
 fn plugin(text: &str) {
     if let Ok(Ok(_)) = read_plugin_reply::<Vec<Instance>>(text) {
         assert!(serde_json::from_str::<serde_json::Value>(text).is_ok_and(|reply| reply["protocol"] == 1));
+    }
+}
+
+/// What goes to a machine has the keys that were checked, and no others.
+fn repository_key(text: &str) {
+    if let Some(key) = RepositoryKey::read(text) {
+        assert_eq!(RepositoryKey::read(&key.armoured), Some(key));
     }
 }
 

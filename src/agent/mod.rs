@@ -20,6 +20,8 @@ use self::cache::Cache;
 pub use self::cache::{Agent, Encoding, Payload, damaged, digest_of};
 use self::download::Download;
 pub use self::download::{LARGEST_TARBALL, release_url, shown};
+#[cfg(any(test, feature = "fuzz"))]
+pub use self::repository_key::RepositoryKey;
 use crate::config::{AgentSettings, PackageSettings, Transfer};
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::Events;

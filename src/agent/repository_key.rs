@@ -38,14 +38,15 @@ pub async fn obtain(settings: &PackageSettings) -> Result<String> {
 }
 
 /// One armoured block, with nothing around it.
-struct RepositoryKey {
-    armoured: String,
+#[derive(Debug, PartialEq)]
+pub struct RepositoryKey {
+    pub armoured: String,
     /// Of each primary key in it. apt and rpm would trust them all.
     fingerprints: Vec<String>,
 }
 
 impl RepositoryKey {
-    fn read(text: &str) -> Option<Self> {
+    pub fn read(text: &str) -> Option<Self> {
         let (block, rest) = text.split_once(BEGIN)?.1.split_once(END)?;
         // Headers have a colon, and the checksum starts with `=`.
         let lines = Vec::from_iter(block.lines().map(str::trim).filter(|line| !line.is_empty() && !line.contains(':')));
