@@ -53,6 +53,9 @@ deb_prepare() {
   fi
 }
 
+# In KiB.
+deb_new_sizes() { for package in "$PACKAGES"/new/*.deb; do dpkg-deb --field "$package" Installed-Size 2>/dev/null || :; done; }
+
 deb_config_files() {
   for package in "$PACKAGES"/old/*.deb "$PACKAGES"/new/*.deb; do dpkg-deb --info "$package" conffiles 2>/dev/null || :; done |
     sed -n '/^\//p'

@@ -26,8 +26,8 @@ flush_disks() {
 
 # replace_file PATH TEXT: in one step, outside any run. An old file keeps its mode and owner.
 replace_file() {
-  [ ! -f "$1" ] || cp -p "$1" "$1.provision-new"
-  printf %s "$2" >"$1.provision-new"
+  [ ! -f "$1" ] || cp -p "$1" "$1.provision-new" || return
+  printf %s "$2" >"$1.provision-new" || return
   flush "$1.provision-new"
   mv "$1.provision-new" "$1"
   flush "${1%/*}"

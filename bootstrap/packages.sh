@@ -123,6 +123,12 @@ replace_line() {
 prepare_packages() {
   by_kind prepare || fail_by_status $? "the machine's package manager can't install Salt's packages" \
     "see what it said; a machine with no repository must have what they depend on already"
+  [ "$(find "$PACKAGES/old" -type f | wc -l)" -ge "$(wc -l <"$PACKAGES/before")" ] ||
+    fail agent "the machine has not got all the packages that are its way back" "put their files in the folder that agent.packages names"
+  needed=0
+  for size in $(by_kind new_sizes); do needed=$((needed + size)); done
+  [ "$(df -Pk /opt/saltstack/salt /opt / 2>/dev/null | sed -n '2s/.* \([0-9][0-9]*\)  *[0-9]*% .*/\1/p')" -gt $needed ] ||
+    fail unsupported_machine "the new packages need $((needed / 1024)) MiB beside the old ones, which /opt does not have" "free some space"
   sync
 }
 
@@ -141,6 +147,8 @@ hold_minion() {
     expect "$file.dpkg-dist" "$file.dpkg-new" "$file.rpmnew" "$file.rpmsave"
   done
   id salt >/dev/null 2>&1 || will_undo account salt
+  # dpkg takes an empty /opt away with the last package that had files there.
+  [ ! -d /opt ] || will_undo standing /opt
 }
 
 release_minion() {
@@ -211,6 +219,8 @@ remove_packages() {
 # The later steps of the run must never be undone again after this: they would take files from the old packages.
 restore_packages() {
   if [ -e "$PACKAGES/touched" ]; then
+    # A full disk may be why it goes back.
+    rm -rf "$PACKAGES/new"
     mkdir -p "${HOLD%/*}" && printf %s "$HOLD_TEXT" >"$HOLD" && reload_services
     # shellcheck disable=SC2013
     for name in $(grep '^salt' "$PACKAGES/added"); do patiently by_kind tear_out "$name" || return; done

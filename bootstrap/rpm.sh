@@ -24,16 +24,18 @@ rpm_download() {
   shift
   rpm -qa gpg-pubkey >"$PACKAGES/keys"
   status=0
-  patiently run_dnf --refresh '--setopt=*.skip_if_unavailable=1' --downloadonly --destdir "$PACKAGES/$folder" "$@" || status=$?
+  patiently run_dnf --refresh '--setopt=*.skip_if_unavailable=1' --downloadonly --destdir "$PACKAGES/fetched" "$@" || status=$?
+  # dnf remembers where it has put them, and deletes them there after its next transaction.
+  for package in "$PACKAGES"/fetched/*.rpm; do [ ! -f "$package" ] || mv "$package" "$PACKAGES/$folder/"; done
   rpm -qa gpg-pubkey | grep -vxFf "$PACKAGES/keys" >>"$PACKAGES/added" || :
   return $status
 }
 
 # shellcheck disable=SC2046
-rpm_fetch_old() { rpm_download old reinstall $(echo "$*" | tr = -); }
+rpm_fetch_old() { rpm_download old reinstall $(echo "$*" | tr '=' -); }
 
 # shellcheck disable=SC2046
-rpm_fetch_new() { rpm_download new install $(echo "$*" | tr = -); }
+rpm_fetch_new() { rpm_download new install $(echo "$*" | tr '=' -); }
 
 rpm_prepare() {
   # On a database that exists, this only takes the lock.
@@ -48,6 +50,9 @@ rpm_prepare() {
 
 # Not rpm itself, since dnf tells fapolicyd of the new files.
 rpm_install() { run_dnf '--disablerepo=*' install "$PACKAGES"/new/*.rpm; }
+
+# In KiB.
+rpm_new_sizes() { rpm -qp --qf '%{SIZE}\n' "$PACKAGES"/new/*.rpm 2>/dev/null | while read -r bytes; do echo $((bytes / 1024)); done; }
 
 rpm_config_files() {
   for package in "$PACKAGES"/old/*.rpm "$PACKAGES"/new/salt*.rpm; do rpm -qpc "$package" 2>/dev/null || :; done | sed -n '/^\//p'

@@ -65,19 +65,20 @@ follow_signing() {
       check signs_in $way >/dev/null 2>&1 || continue
       known=$sockets
       [ -z "$sockets" ] || rest=2
-      [ $way = "$(verifying)" ] || set_verifying $way
+      # On a full disk, it is tried again.
+      [ $way = "$(verifying)" ] || set_verifying $way || { known='' && rm -f "$FOLLOWER/restart"; }
       break
     done
   done
 }
 
 set_verifying() {
-  : >"$FOLLOWER/restart"
   source=$DROP_IN
-  [ -f "$source" ] || source=$FOLLOWER/config
-  mkdir -p "$DROP_INS"
-  (umask 077 && replace_file "$DROP_IN" "$(sed -E "s/^(verify_master_pubkey_sign|always_verify_signature):.*/\\1: $1/" "$source")
-")
+  grep -qs '^verify_master_pubkey_sign:' "$source" || source=$FOLLOWER/config
+  config=$(sed -E "s/^(verify_master_pubkey_sign|always_verify_signature):.*/\\1: $1/" "$source") || return
+  touch "$FOLLOWER/restart" && mkdir -p "$DROP_INS" || return
+  (umask 077 && replace_file "$DROP_IN" "$config
+") || return
   relabel "$DROP_IN"
   rest=1
 }

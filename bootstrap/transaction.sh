@@ -187,6 +187,7 @@ undo_step() {
     packages) restore_packages || give_up_restoring ;;
     added) remove_added_packages ;;
     account) remove_account "$2" ;;
+    standing) [ -d "$2" ] || mkdir -m 755 "$2" ;;
     folder) rmdir "$2" 2>/dev/null || : ;;
     moved) ! exists "$2.provision-old" || { rm -rf "$2" && mv "$2.provision-old" "$2"; } ;;
     started | resumed) kill_service "$2" ;;

@@ -131,6 +131,12 @@ keep_course() {
 # For a call that stops the minion, after which nobody can tell it what to do.
 go_back_on_failure() { trap '[ $? = 0 ] || : >"$DESK/recalled"' EXIT; }
 
+# A minion that another file leads astray could not report that.
+refuse_overruled() {
+  option=$(sed -n 's/^@provision overruled //p' "$session"/*.said | head -n 1)
+  [ -z "$option" ] || fail machine_taken "other config in $CONFIG on the machine sets $option" "remove that, and try again"
+}
+
 # The job that brought this call must return before its minion is stopped.
 await_courier() {
   read -r courier <"$DESK/courier"

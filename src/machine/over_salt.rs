@@ -75,8 +75,8 @@ impl Machine {
     /// Returns when the machine has the order to write the files and restart the minion.
     pub async fn order_restart(&self, run: &str, files: &Files<'_>, facts: &Facts) -> Result<()> {
         let call = Call::new("keep_course", &[run]).then("go_back_on_failure", &[]);
-        self.hand_over("order the restart", call.and(orders::configure(files, facts, None)).and(orders::start(None)))
-            .await
+        let call = call.and(orders::configure(files, facts, None)).then("refuse_overruled", &[]);
+        self.hand_over("order the restart", call.and(orders::start(None))).await
     }
 
     /// A job of the old minion may bring that reply, so a later one has to show that the new minion works.

@@ -22,7 +22,7 @@ pub struct Facts {
     pub in_cluster: bool,
     /// The same for two masters only if their keys are in one place.
     #[serde(default)]
-    pub key_store: String,
+    pub key_store: Vec<String>,
     /// The first folder that it serves as `base`.
     pub file_root: Option<PathBuf>,
     pub interface: String,

@@ -25,6 +25,9 @@ pub async fn enrol(tx: &mut Tx<'_>, goal: Goal) -> Flow<Outcome> {
         // Over Salt, the machine has followed the master by itself.
         let was = tx.known.record.as_ref().and_then(|record| Some(record.minion.as_ref()?.trust));
         let has_followed = goal == Goal::Trust && was != Some(master.trust());
+        if has_followed {
+            check_health(tx, machine).await?;
+        }
         return Ok(tx.has_proved(if has_followed { Outcome::Updated } else { Outcome::Unchanged }));
     }
 

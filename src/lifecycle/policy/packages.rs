@@ -50,7 +50,7 @@ pub fn check(
             &format!("packages can't go to {}", facts.agent_folder),
             "keep the agent, or remove agent.prefix",
         ),
-        (Some(_), false, _) if user == Some("salt") => {
+        _ if user == Some("salt") => {
             unsupported("Salt's packages rewrite the account `salt`, which is the login", "log in as another user")
         }
         _ => Ok(kind),

@@ -2,13 +2,14 @@
 
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use crate::machine::{Line, PackageKind};
 use crate::model::Version;
 
-/// In a line of dnf's, from the version to the end.
-static LOCKED_VERSION: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"3\d{3}\.(\*|\d.*)$").expect("it is valid"));
+/// In a line of dnf's: one of Salt's packages, and its version.
+static LOCKED_VERSION: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\b(salt[a-z*-]*-(?:\d+:)?)3\d{3}\.(\*|\d[^\s,]*)").expect("it is valid"));
 
 /// As both package managers spell it.
 pub fn spelt(version: &Version) -> String {
@@ -51,22 +52,31 @@ fn apt_pin(stanza: &[Line], new: &Version) -> Option<Line> {
     Some(Line { text, ..line.clone() })
 }
 
-/// A line of versionlock's, or the `includepkgs` of our own repository.
+/// A line of versionlock's, or a repository's `includepkgs`.
 fn dnf_lock(line: &Line, new: &Version) -> Option<Line> {
-    let found = LOCKED_VERSION.captures(&line.text).filter(|_| !line.text.starts_with('['))?;
-    let wanted = if &found[1] == "*" { format!("{}.*", new.line()) } else { format!("{}-*", spelt(new)) };
-    Some(Line { text: format!("{}{wanted}", &line.text[..found.get(0)?.start()]), ..line.clone() })
+    let moved = |found: &Captures<'_>| match &found[2] {
+        "*" => format!("{}{}.*", &found[1], new.line()),
+        _ => format!("{}{}-*", &found[1], spelt(new)),
+    };
+    let is_lock = !line.text.starts_with('[') && LOCKED_VERSION.is_match(&line.text);
+    is_lock.then(|| Line { text: LOCKED_VERSION.replace_all(&line.text, moved).into(), ..line.clone() })
 }
 
 /// Salt's own file has a section for each line, and the one that is enabled is the pin.
 fn sections(file: &[Line], old: Option<&Version>, new: &Version) -> Vec<Line> {
-    let switch = |version: &Version, on: u8| {
+    let enabling = |version: &Version| {
         let is_its = |name: &str| name.starts_with("[salt") && name.contains(&version.line().to_string());
         let pair = file.windows(2).find(|pair| is_its(&pair[0].text) && pair[1].text.starts_with("enabled"))?;
-        Some(Line { text: format!("enabled={on}"), ..pair[1].clone() })
+        Some(&pair[1])
     };
-    let former = old.filter(|old| old.line() != new.line()).and_then(|old| switch(old, 0));
-    switch(new, 1).map_or(Vec::new(), |enabled| former.into_iter().chain([enabled]).collect())
+    let set = |line: &Line, on: u8| Line { text: format!("enabled={on}"), ..line.clone() };
+    let is_on = |line: &&Line| ["1", "true", "yes", "on"].iter().any(|word| line.text.to_lowercase().ends_with(word));
+    match (old.map(|old| enabling(old).filter(is_on)), enabling(new)) {
+        (None, Some(wanted)) => vec![set(wanted, 1)],
+        (Some(Some(former)), Some(wanted)) if former != wanted => vec![set(former, 0), set(wanted, 1)],
+        // The admin has turned it off, and gets Salt from elsewhere.
+        _ => Vec::new(),
+    }
 }
 
 #[cfg(test)]
@@ -113,6 +123,11 @@ mod tests {
                 "[salt-repo-3006-lts]|enabled=0|[salt-repo-3007-sts]|enabled=1|[salt-repo-latest]|enabled=0",
             ),
             ("[salt-repo-3006-lts]|enabled=1", "[salt-repo-3006-lts]|enabled=1"),
+            ("[salt-3006]|enabled=0|[salt-3007]|enabled=0", "[salt-3006]|enabled=0|[salt-3007]|enabled=0"),
+            (
+                "includepkgs=salt-3006.9* salt-minion-3006.*,a-3006.1",
+                "includepkgs=salt-3007.16-* salt-minion-3007.*,a-3006.1",
+            ),
         ] {
             assert_eq!(after(PackageKind::Rpm, before, "3007.16"), wanted);
         }

@@ -58,7 +58,8 @@ pub fn check_record(how: &Relocation, former: Known, own: &Known, masters: &Loca
 
 /// To revoke its key at the old masters must not lock it out of the new ones.
 pub fn check_distinct(from: &[Link], to: &[Link]) -> Result<()> {
-    let shares_keys = |old: &&Link| to.iter().any(|new| new.facts.key_store == old.facts.key_store);
+    let shares_keys =
+        |old: &&Link| to.iter().flat_map(|new| &new.facts.key_store).any(|part| old.facts.key_store.contains(part));
     from.iter().find(shares_keys).map_or(Ok(()), |old| {
         Err(Error::new(
             Code::Usage,

@@ -3,6 +3,7 @@
 use super::keys;
 use super::underway::Underway;
 use crate::error::{Code, Error, Result};
+use crate::master::Locations;
 use crate::model::{Outcome, Stage};
 use crate::state::{Deed, Record};
 
@@ -23,8 +24,18 @@ pub(super) async fn leave(run: &mut Underway<'_>) -> Result<()> {
     run.announce(Stage::Revoke);
     let (cx, (id, masters)) = (run.cx, run.journal.former().expect("it has a former place"));
     let key = &run.journal.record.minion.as_ref().expect("it is a minion").public_key;
-    for name in crate::master::Locations::names_in(masters) {
-        keys::revoke_at(run, id, cx.master().await?.link(Some(name))?, std::slice::from_ref(key)).await?;
+    let (master, own) = (cx.master().await?, &run.plan.id);
+    let before = master.holdings(own).await?;
+    for name in Locations::names_in(masters) {
+        keys::revoke_at(run, id, master.link(Some(name))?, std::slice::from_ref(key)).await?;
+    }
+    // Two masters may share their keys in a way that could not be seen beforehand, such as a database.
+    for (name, held) in before.0.iter().filter(|(name, _)| Locations::names_in(masters).all(|old| old != name)) {
+        let link = master.link(Some(name))?;
+        if held.accepted.as_ref() == Some(key) && link.keys(own).await?.accepted.is_none() {
+            link.swap_keys(own, held, &[None]).await?;
+            run.events.warn(format!("its key stays accepted at {masters}, since {name} shares its keys with that"));
+        }
     }
     let is_its = |record: &Record| record.minion.as_ref().is_some_and(|minion| minion.public_key == *key);
     if *id != run.plan.id && cx.store.record(id)?.is_some_and(|record| is_its(&record)) {

@@ -56,11 +56,11 @@ def gather(options: Options, store: FileStore | CacheStore) -> dict[str, Any]:
     }
 
 
-def _key_store(options: Options) -> str:
+def _key_store(options: Options) -> list[str]:
     """A copy of a file has another inode or time of change, and a mount of it has neither."""
     folder = options["cluster_pki_dir"] if options.get("cluster_id") else options["pki_dir"]
-    found = os.stat(next(filter(os.path.exists, (f"{folder}/cluster.pub", f"{folder}/master.pub")), folder))
-    return f"{found.st_ino} {found.st_ctime_ns}"
+    paths = filter(os.path.exists, (f"{folder}/{name}" for name in ("cluster.pub", "master.pub", "minions")))
+    return [f"{found.st_ino} {found.st_ctime_ns}" for found in map(os.stat, paths)]
 
 
 def _verifies(signing_key: str, public_key: str, signature: str) -> bool:

@@ -29,7 +29,7 @@ impl Master {
     pub fn facts(&self) -> Value {
         json!({
             "version": "3007.16", "public_key": "master", "signing_key": self.signs.then_some("signer"),
-            "key_store": self.address, "file_root": "/fake/srv", "interface": self.address, "publish_port": 4505, "return_port": 4506, "transport": "zeromq",
+            "key_store": [self.address], "file_root": "/fake/srv", "interface": self.address, "publish_port": 4505, "return_port": 4506, "transport": "zeromq",
             "rotates": true, "rotation_interval": 60, "accepts_strangers": [], "in_cluster": self.in_cluster,
         })
     }

@@ -165,6 +165,8 @@ fn signs_over_salt(version: &str) {
         printf '[Service]\nExecStart=/opt/saltstack/salt/salt-minion\n' >/etc/systemd/system/salt-minion.service
         printf '[Install]\nWantedBy=multi-user.target\n' >>/etc/systemd/system/salt-minion.service; systemctl enable --now salt-minion");
     master.hears_again("other");
+    // As a rename leaves it.
+    other.sh("mkdir -p /etc/salt/minion.d; echo 'id: other' >/etc/salt/minion.d/provision.conf");
     admin.run("adopt other --timeout 2m").is("adopted");
     let hosts = [(host, id), (&other, "other")];
     hosts.iter().for_each(|(host, _)| drop(host.sh("systemctl stop ssh")));
@@ -184,6 +186,10 @@ fn signs_over_salt(version: &str) {
     admin.run("recover").exits(0);
     verify(false);
 
+    if version != VERSION {
+        admin.run("master sign --check test.false").exits(1).says("check_failed");
+        verify(false);
+    }
     admin.run("master sign").is("updated");
     verify(true);
     hosts.iter().for_each(|(host, id)| super::over_salt::is_settled(master, host, id));

@@ -47,6 +47,10 @@ fn a_move_that_fails_or_is_killed_falls_back() {
     let alias = admin.path("alias");
     sh(&format!("ln -s {} {alias}", master.path("etc/salt")));
     admin.run(&format!("move {id} --to {alias}")).fails(2, "usage").says("under another name");
+    let accepted = new.path("etc/salt/pki/master/minions");
+    sh(&format!("mv {accepted} {accepted}.own; ln -s {} {accepted}", master.path("etc/salt/pki/master/minions")));
+    admin.run(&moving).fails(2, "usage").says("shares its keys");
+    sh(&format!("rm {accepted}; mv {accepted}.own {accepted}"));
 
     scene.unharmed_by(|| {
         admin.run(&format!("{moving} --check test.false")).fails(1, "check_failed");
@@ -75,6 +79,9 @@ fn a_minion_with_config_of_its_own_is_moved_by_ssh_and_stays_there() {
     scene.run("adopt --timeout 2m").is("adopted");
     let moving = format!("move {id} --via ssh --to {}", new.path("etc/salt"));
     scene.unharmed_by(|| drop(admin.run(&moving).fails(3, "machine_taken").says("sets master")));
+    master.hears_again(id);
+    admin.run(&moving.replace("ssh", "salt")).fails(3, "machine_taken").says("sets master");
+    is_settled(master, host, id);
 
     let own = host.sh("rm /etc/salt/minion.d/z.conf; cat /etc/salt/minion");
     master.hears_again(id);
