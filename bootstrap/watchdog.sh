@@ -92,10 +92,14 @@ answer() {
 
 # Sets $guarded, and succeeds if that run is unsettled.
 holds_run() {
-  { read -r guarded <"$POST/run" && read -r owner_run _ <"$RUN_FOLDER/owner"; } 2>/dev/null && [ "$owner_run" = "$guarded" ]
+  [ -d "$RUN_FOLDER" ] && { read -r guarded <"$POST/run"; } 2>/dev/null || return
+  # A power cut may have come before the lock had its owner.
+  { read -r owner_run _ <"$RUN_FOLDER/owner"; } 2>/dev/null || owner_run=$guarded
+  [ "$owner_run" = "$guarded" ]
 }
 
 guard_run() {
+  [ ! -d "$RUN_FOLDER" ] || fail_busy
   rm -rf "$POST"
   mkdir -m 700 "$POST"
   cp "$DESK/library" "$DESK/patience" "$POST/"

@@ -34,7 +34,9 @@ impl Machine {
 
     pub async fn begin(&self, run: &str, facts: &Facts) -> Result<()> {
         let call = Call::new("begin_run", &[run, orders::probed_key(facts)]);
-        self.call("begin", if self.relay.is_some() { call.then("guard_run", &[run]) } else { call }).await.map(drop)
+        // The guard comes first, or a power cut between the two would leave the lock to nobody.
+        let guard = self.relay.as_ref().map(|_| Call::new("guard_run", &[run]));
+        self.call("begin", guard.unwrap_or_default().and(call)).await.map(drop)
     }
 
     pub async fn push(&self, agent: &Agent, file: &Path, payload: &Payload, events: &Events) -> Result<()> {

@@ -228,7 +228,7 @@ impl Host {
         match *words {
             ["probe"] => self.probe(shell),
             ["eval", script] => shell.said.push(self.examine(script)),
-            ["begin_run" | "begin_removal", ..] if self.run.is_some() => return false,
+            ["begin_run" | "begin_removal" | "guard_run", ..] if self.run.is_some() => return false,
             ["begin_run", _, key] if disk.key.as_ref().map_or("", PublicPem::as_str) != key => return false,
             ["begin_run" | "begin_removal", name, ..] => {
                 let (name, owner, before) = (name.into(), Some(shell.number), disk.clone());

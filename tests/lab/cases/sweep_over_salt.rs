@@ -79,7 +79,7 @@ fn sweep(seed: u64, moments: usize) {
         // Most steps only look, so half of the moments are in the restart.
         let step = if random.random() { "order the restart #1" } else { steps[kind].choose(&mut random).unwrap() };
         let delay = random.random_bool(0.7).then(|| Duration::from_millis(1 << random.random_range(6..14)));
-        let what = format!("{}: {}, {how:?} at {step} and {delay:?}", scene.id(), command(scene, kind, &now, turn));
+        let what = format!("seed {seed}: {}, {how:?} at {step} and {delay:?}", command(scene, kind, &now, turn));
         let mut running = scene.admin.with_fault(&format!("stop:{step}")).start(&command(scene, kind, &now, turn));
         assert!(running.stops(), "{what} never came: {}", running.finish());
         if let Some(delay) = delay {
@@ -104,9 +104,10 @@ fn sweep(seed: u64, moments: usize) {
 #[ignore = "needs the lab"]
 fn whole_sweep_of_salt_faults() {
     let moments = std::env::var("SWEEP_MOMENTS").map_or(100, |count| count.parse().unwrap());
+    let only: Option<u64> = std::env::var("SWEEP_SEED").ok().map(|seed| seed.parse().unwrap());
     std::thread::scope(|scope| {
-        for part in 0..4 {
-            scope.spawn(move || sweep(7 + part as u64, (moments + part) / 4));
+        for (part, seed) in (7..11).enumerate().filter(|(_, seed)| only.is_none_or(|only| only == *seed)) {
+            scope.spawn(move || sweep(seed, (moments + part) / 4));
         }
     });
 }
