@@ -1,15 +1,21 @@
 """The cases of docs/performance.md. Each run has new hosts, and the contenders take turns."""
 
+from __future__ import annotations
+
 import argparse
 import collections
 import os
 import shutil
 import statistics
+import sys
+from typing import Iterator
 
 import lab
-from contenders import floor, over_the_bus, provision, salt_cloud
+from contenders import change, floor, over_the_bus, provision, salt_cloud
 
 READY = ("--layer", "agent")
+# The contenders that the others of a case are compared with.
+YARDSTICKS = {"provision": "ours", "over SSH": "that over SSH"}
 
 
 def against_both(count=1, options=(), delay_ms=0):
@@ -57,7 +63,7 @@ def estate(count):
     patiently = ("--all", "--json", "--quiet", "--timeout=2m")
     with lab.hosts(10, (*READY, "--init", "none")) as names:
         provision(names)
-        with lab.crowd(count - len(names), names[0]):
+        with lab.crowd("crowd.py", count - len(names), names[0]):
             # The stand-ins learn their answers.
             lab.run("salt", "--timeout=600", "crowd0", "test.ping")
             lab.run("provision", "status", "crowd0", "--timeout=2m")
@@ -65,6 +71,28 @@ def estate(count):
             yield "salt '*' test.ping", over_the_bus(count, *ping)
             yield "adopt --all", over_the_bus(count, "provision", "adopt", *patiently)
             yield "status --all", over_the_bus(count, "provision", "status", *patiently)
+
+
+def upgrade(count: int) -> Iterator[tuple[str, dict[str, float]]]:
+    """New hosts for each way take no longer than the way back would, and leave neither with what the other did."""
+    older, newer = lab.VERSIONS[:2]
+    if older not in lab.run("provision", "agent", "list"):
+        lab.run("provision", "agent", "add", lab.OLDER_TARBALL)
+    for who, way in {"over SSH": "ssh", "over Salt": "salt"}.items():
+        with lab.hosts(count) as names:
+            provision(names, "--agent", older)
+            yield who, change(names, "upgrade", "--via", way)
+            if (versions := lab.run("salt", "--timeout=60", "--out=txt", "*", "test.version")).count(newer) != count:
+                sys.exit(f"not all run {newer}:\n{versions}")
+
+
+def rekey(count: int) -> Iterator[tuple[str, dict[str, float]]]:
+    with lab.crowd("rekeyable.py", count):
+        lab.run("provision", "adopt", "--all", "--timeout=2m")
+        before = lab.accepted_keys()
+        yield f"provision, {count} stand-ins", change(list(before), "rekey")
+        if kept := before.items() & lab.accepted_keys().items():
+            sys.exit(f"the master still accepts {len(kept)} old keys")
 
 
 CASES = {
@@ -78,6 +106,9 @@ CASES = {
     "thousand": thousand,
     "estate": lambda: estate(1000),
     "large-estate": lambda: estate(10000),
+    "upgrade": lambda: upgrade(10),
+    "rekey-100": lambda: rekey(100),
+    "rekey-1000": lambda: rekey(1000),
 }
 
 
@@ -92,14 +123,13 @@ def report(case, runs):
     print(f"\n{case}: median (least to most) of {runs}; the hypervisor withheld {spent[7] / sum(spent):.0%} of the CPU")
     for who, measured in samples.items():
         ratio = ""
-        if who != "provision" and "provision" in samples:
-            ratio = (
-                f", {statistics.median(measured['s']) / statistics.median(samples['provision']['s']):.2f} times ours"
-            )
+        for other in (YARDSTICKS.keys() & samples.keys()) - {who}:
+            times = statistics.median(measured["s"]) / statistics.median(samples[other]["s"])
+            ratio = f", {times:.2f} times {YARDSTICKS[other]}"
         print(f"  {who}{ratio}")
         for what, values in measured.items():
             print(
-                f"    {what:18} {statistics.median(values):8.3f} ({min(values):.2f} to {max(values):.2f})", flush=True
+                f"    {what:20} {statistics.median(values):8.3f} ({min(values):.2f} to {max(values):.2f})", flush=True
             )
 
 

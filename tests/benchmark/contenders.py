@@ -1,5 +1,8 @@
-"""The three ways to enrol hosts. Each returns what it measured, by name."""
+"""The commands that are timed. Each returns what it measured, by name."""
 
+from __future__ import annotations
+
+import collections
 import os
 import re
 import subprocess
@@ -32,27 +35,52 @@ systemctl -q enable --now salt-minion"""
 
 def provision(names, *flags, outcome="enrolled"):
     """To the answered ping, with every check on."""
-    jobs, began = lab.jobs(), time.monotonic()
+    return _timed(names, outcome, "-p", "saltify", *names, *flags)
+
+
+def change(names: list[str], *words: str) -> dict[str, float]:
+    """A command that must update all the master's minions, which are `names`."""
+    os.sync()
+    return _timed(names, "updated", *words, "--all", "-y")
+
+
+def _timed(names: list[str], outcome: str, *words: object) -> dict[str, float]:
+    jobs, masters_cpu, began = lab.jobs(), lab.masters_cpu(), time.monotonic()
     # The usual limit of a login shell.
-    command = ["prlimit", "--nofile=1024", "provision", "-p", "saltify", *names, *map(str, flags)]
+    command = ["prlimit", "--nofile=1024", "provision", *map(str, words)]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    usage = {}
+    usage: dict[str, float] = {}
     sampler = threading.Thread(target=_sample, args=(process, usage))
     if len(names) > 1:
         sampler.start()
-    lines = [(time.monotonic() - began, line) for line in process.stdout]
+    lines = [(time.monotonic() - began, line) for line in process.stdout or ()]
     status, seconds = process.wait(), time.monotonic() - began
     if status != 0 or sum(f": {outcome} in " in line for _, line in lines) != len(names):
         sys.exit("".join(line for _, line in lines[-40:]))
+    measured = {"s": seconds}
     if len(names) > 1:
         sampler.join()
-        totals = {"s": seconds, "CPU s": usage["cpu"], "jobs": lab.jobs() - jobs}
-        each = {f"{what} a host": value / len(names) for what, value in totals.items()}
-        return {"s": seconds, **each, "MiB": usage["mib"], "descriptors": usage["descriptors"]}
-    stages = [(at, found[1]) for at, line in lines if (found := re.match(rf"\[.*\] {names[0]}: (\w+): ", line))]
-    ends = [at for at, _ in stages[1:]] + [seconds]
-    spent = {f"  {stage}, s": end - at for (at, stage), end in zip(stages, ends)}
-    return {"s": seconds, **spent}
+        totals = {"s": seconds, "CPU s": usage["cpu"], "master CPU s": lab.masters_cpu() - masters_cpu}
+        totals["jobs"] = lab.jobs() - jobs
+        measured.update({f"{what} a host": value / len(names) for what, value in totals.items()})
+        measured.update(MiB=usage["mib"], descriptors=usage["descriptors"])
+    return {**measured, **_stages(names, outcome, lines)}
+
+
+def _stages(names: list[str], outcome: str, lines: list[tuple[float, str]]) -> dict[str, float]:
+    """How long a host is in each, on average. Hosts wait side by side, so this is more than its share of the time."""
+    current: dict[str, tuple[str, float]] = {}
+    spent: dict[str, float] = collections.defaultdict(float)
+    known = set(names)
+    for at, line in lines:
+        found = re.match(rf"(?:\[.*?\] )?(\S+): (?:(\w+): |{outcome} in )", line)
+        if found and found[1] in known:
+            if found[1] in current:
+                stage, since = current.pop(found[1])
+                spent[f"  {stage}, s"] += (at - since) / len(names)
+            if found[2]:
+                current[found[1]] = (found[2], at)
+    return spent
 
 
 def over_the_bus(count, *command):

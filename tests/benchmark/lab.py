@@ -1,5 +1,7 @@
 """New hosts for each run, and the master that they join."""
 
+from __future__ import annotations
+
 import contextlib
 import itertools
 import os
@@ -9,6 +11,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any, Iterator
 
 import salt.client
 import salt.config
@@ -20,6 +23,8 @@ CONFIG = Path(os.environ["SALT_CONFIG_DIR"])
 PKI = CONFIG / "pki/master"
 MASTER = os.environ["MASTER_ADDRESS"]
 TARBALL = Path(os.environ["LAB_CACHE"], "published/agent.tar.xz")
+VERSIONS = os.environ["LAB_VERSIONS"].split()
+OLDER_TARBALL = Path(os.environ["LAB_CACHE"], f"salt-{VERSIONS[0]}/agent.tar")
 HOSTS = Path("/run/lab/hosts")
 HOST_KEY = "upper/etc/ssh/ssh_host_ed25519_key.pub"
 STAND_IN_PORT = 4600
@@ -28,7 +33,7 @@ OPTIONS = salt.config.master_config(str(CONFIG / "master"))
 _numbers = itertools.count(1)
 
 
-def run(*words, **more):
+def run(*words: object, **more: Any) -> str:
     done = subprocess.run([*map(str, words)], capture_output=True, text=True, check=False, **more)
     if done.returncode != 0:
         sys.exit(f"{words[:3]} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
@@ -84,18 +89,28 @@ def stand_ins():
 
 
 @contextlib.contextmanager
-def crowd(count, model):
-    """Accepted minions with no machine, which answer as the host `model` does. See crowd.py."""
-    with subprocess.Popen(
-        [sys.executable, "-B", HERE / "crowd.py", str(count), model], stdout=subprocess.PIPE
-    ) as minions:
-        minions.stdout.readline()
+def crowd(script: str, *arguments: object) -> Iterator[None]:
+    """Accepted minions with no machine, which `script` plays."""
+    command = [sys.executable, "-B", str(HERE / script), *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as minions:
+        if not (minions.stdout and minions.stdout.readline()):
+            sys.exit(f"{script} did not start")
         try:
             yield
         finally:
             minions.kill()
     for key in PKI.glob("minions/crowd*"):
         key.unlink()
+    shutil.rmtree(os.environ["PROVISION_STATE"], ignore_errors=True)
+
+
+def accepted_keys() -> dict[str, str]:
+    return {key.name: key.read_text().strip() for key in PKI.glob("minions/*")}
+
+
+def masters_cpu() -> float:
+    """In seconds, of all its processes."""
+    return int(Path(os.environ["LAB_CGROUP"], "master-bench/cpu.stat").read_text().split()[1]) / 1e6
 
 
 def ticks():
@@ -103,7 +118,7 @@ def ticks():
     return [int(count) for count in Path("/proc/stat").read_text().split()[1:9]]
 
 
-def jobs():
+def jobs() -> int:
     return len(list(Path(OPTIONS["cachedir"]).glob("jobs/*/*")))
 
 
@@ -111,7 +126,7 @@ def logins(name):
     return int(inside(name, "grep -c '^Accepted publickey' /var/log/sshd.log"))
 
 
-def events():
+def events() -> Any:
     return salt.utils.event.get_master_event(OPTIONS, OPTIONS["sock_dir"], listen=True)
 
 
