@@ -67,6 +67,7 @@ impl Login {
         let host_key = self.host_key.map(HostKey::try_from).transpose();
         let host_key = host_key.map_err(|why| unusable(format!("its host key is not in OpenSSH's form: {why}")))?;
         Ok(Access {
+            jump: None,
             destination: Some(self.host.parse().map_err(unusable)?),
             keys: self.keys,
             proxy_command: None,

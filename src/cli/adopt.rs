@@ -18,7 +18,13 @@ pub async fn run(args: &AdoptArgs, common: &CommonArgs, terminal: &Arc<Terminal>
             .hint(format!("add a NAME, a glob or --all; `provision -p {profile} adopt` enrols a machine named adopt")),
         None => nothing_named(),
     })?;
-    let options = Options { dry_run: args.dry_run, replace: args.replace, ..Options::default() };
+    let options = Options {
+        dry_run: args.dry_run,
+        replace: args.replace,
+        tie: args.tie,
+        instance: args.instance.clone(),
+        ..Options::default()
+    };
     let context = setup::context(common, &MachineArgs::default(), options, terminal)?;
     let chosen = choose(&context, &target, Among::Accepted, args.profile.as_deref()).await?;
     let mut summary = Summary::default();

@@ -48,7 +48,7 @@ pub fn of_settings(context: &Context, cli: &Cli, terminal: &Terminal) -> Result<
     Ok(())
 }
 
-fn print(rows: &[Map<String, Value>], terminal: &Terminal) {
+pub fn print(rows: &[Map<String, Value>], terminal: &Terminal) {
     if terminal.json {
         rows.iter().for_each(|row| terminal.print_json(row));
     } else if let Some(first) = rows.first() {

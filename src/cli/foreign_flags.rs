@@ -9,7 +9,7 @@ const INSTEAD: [(&[&str], &str); 17] = [
     (&["-F"], "-F names an ssh_config file, as for ssh; for salt-cloud's -F, use --full-query"),
     (&["-S", "--select-query"], "use `provision status --json`"),
     (&["-H", "--hard"], "remove a machine by name, with `provision -d NAME`"),
-    (&["-a", "--action"], "use `provision -d` to destroy, and the provider's own tool for other actions"),
+    (&["-a", "--action"], "only start, stop and reboot work; use `provision -d` to destroy, and the provider's own tool for others"),
     (&["-f", "--function"], "use --list-images, --list-sizes or --list-locations, or the provider's own tool"),
     (&["-L", "--location"], "use --set region=REGION"),
     (&["-b", "--bootstrap"], "use `provision -p saltify ID --host HOST`"),

@@ -11,10 +11,12 @@ mod confirmation;
 mod doctor;
 mod foreign_flags;
 mod history;
+mod instances;
 mod machines;
 mod master;
 mod parsing;
 mod pillar;
+mod power;
 mod prompt;
 mod prune;
 mod relocation;
@@ -110,6 +112,14 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
         Some(Command::Rollback(aimed)) => changes::run(Change::Rollback, aimed, common, terminal).await,
         Some(Command::Move(args)) => relocation::move_minions(args, common, terminal).await,
         Some(Command::Rename(args)) => relocation::rename(args, common, terminal).await,
+        Some(Command::Power(args)) => power::run(args, common, terminal).await,
+        Some(Command::Instances { provider }) => {
+            until_interrupted(
+                terminal,
+                instances::run(&*context(&MachineArgs::default())?, provider.as_deref(), terminal),
+            )
+            .await
+        }
         Some(Command::Prune(args)) => prune::run(args, common, terminal).await,
         Some(Command::Master(MasterCommand::Install { profile, install })) => {
             machines::install_master(profile, install, common, terminal).await

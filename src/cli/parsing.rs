@@ -14,7 +14,7 @@ use crate::error::{Error, harmless, harmless_json};
 
 /// Ends the process if the words are wrong, or ask for help.
 pub fn parse(words: Vec<OsString>) -> Cli {
-    let words = word_order::command_first(words, &Cli::command());
+    let words = word_order::action_as_command(word_order::command_first(words, &Cli::command()), &Cli::command());
     if let Some(cli) = as_a_name(&words) {
         return cli;
     }
@@ -40,7 +40,9 @@ pub fn parse(words: Vec<OsString>) -> Cli {
 /// `provision doctor -p saltify` is no use of that command, and was a way to enrol a machine before there was one.
 fn as_a_name(words: &[OsString]) -> Option<Cli> {
     let [program, verb, flags @ ..] = words else { return None };
-    if !["doctor", "history", "adopt", "rollback", "prune", "move", "rename"].iter().any(|later| verb == later)
+    if !["doctor", "history", "adopt", "rollback", "prune", "move", "rename", "power", "instances"]
+        .iter()
+        .any(|later| verb == later)
         || Cli::try_parse_from(words).is_ok()
     {
         return None;

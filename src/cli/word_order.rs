@@ -18,6 +18,25 @@ pub fn command_first(mut words: Vec<OsString>, program: &Command) -> Vec<OsStrin
     words
 }
 
+/// salt-cloud's `-a start NAME` is `power start NAME`.
+pub fn action_as_command(mut words: Vec<OsString>, program: &Command) -> Vec<OsString> {
+    let texts = Vec::from_iter(words.iter().map(|word| word.to_string_lossy()).take_while(|word| word != "--"));
+    let action_at = |place: usize| {
+        let joined =
+            texts[place].strip_prefix("--action=").or(texts[place].strip_prefix("-a")).filter(|rest| !rest.is_empty());
+        let apart =
+            || texts.get(place + 1).filter(|_| ["-a", "--action"].contains(&&*texts[place])).map(|next| (&**next, 2));
+        let (action, length) = joined.map(|action| (action, 1)).or_else(apart)?;
+        ["start", "stop", "reboot"].contains(&action).then(|| (OsString::from(action), place..place + length))
+    };
+    let has_command = texts.get(1).is_some_and(|word| program.find_subcommand(&**word).is_some());
+    if let Some((action, flag)) = (1..texts.len()).find_map(action_at).filter(|_| !has_command) {
+        words.drain(flag);
+        words.splice(1..1, ["power".into(), action]);
+    }
+    words
+}
+
 /// How many words the flags in `word` take up, if they all work everywhere.
 fn length(word: &str, program: &Command) -> Option<usize> {
     let takes_value = |is_meant: &dyn Fn(&Arg) -> bool| {
@@ -49,6 +68,19 @@ mod tests {
     fn names(line: &str) -> Option<Vec<String>> {
         let cli = Cli::parse_from(command_first(line.split(' ').map(Into::into).collect(), &Cli::command()));
         cli.command.is_none().then_some(cli.selection.names)
+    }
+
+    #[test]
+    fn three_of_salt_clouds_actions_are_commands() {
+        let read = |line: &str| {
+            action_as_command(line.split(' ').map(Into::into).collect(), &Cli::command()).join(" ".as_ref())
+        };
+        for line in ["p -a stop -y web", "p -y --action stop web", "p -y web --action=stop", "p -astop -y web"] {
+            assert_eq!(read(line), "p power stop -y web");
+        }
+        for line in ["p -a rename web", "p -- -a stop", "p status -a stop", "p -a"] {
+            assert_eq!(read(line), line);
+        }
     }
 
     #[test]

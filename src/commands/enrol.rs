@@ -1,4 +1,4 @@
-//! Plans `-p`, `-m`, `master install`, `rekey`, `upgrade`, `rollback` and `move`.
+//! Plans `-p`, `-m`, `master install`, `rekey`, `upgrade`, `rollback`, `move` and `power`.
 
 use super::rollout::{Job, Rollout, check_distinct, requirements};
 use super::targets::{Chosen, entry_for};
@@ -30,8 +30,11 @@ pub async fn enrolment(context: &Context, entries: &[Entry], role: Option<Role>)
 pub async fn change(context: &Context, chosen: &Chosen, task: Task) -> Result<Rollout> {
     let (mut jobs, mut without_former) = (Vec::new(), 0);
     for (id, entry) in &chosen.by_id(context)? {
-        let record =
-            context.store.record(id).transpose().filter(|it| it.as_ref().map_or(true, |it| it.minion.is_some()));
+        let record = context
+            .store
+            .record(id)
+            .transpose()
+            .filter(|it| it.as_ref().map_or(true, |it| it.minion.is_some() || matches!(task, Task::Power(_))));
         let Some(record) = record else {
             let error = Error::new(Code::Usage, format!("there is no record of a minion {id}"))
                 .hint(format!("`provision adopt {id}` puts it on record, and `provision -p saltify {id}` enrols it"));

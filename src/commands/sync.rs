@@ -40,6 +40,9 @@ pub struct Setbacks(HashMap<String, (Instant, Duration)>);
 
 struct Survey {
     group: Plan,
+    provider: Arc<dyn Provider>,
+    /// The ids of the machines that their autoscaler holds back until they are minions.
+    waiting: Vec<String>,
     members: Members,
     /// The records of those that no longer exist.
     gone: Vec<Record>,
@@ -90,11 +93,23 @@ impl Follower {
             let work = self.enrolment(context, &survey, id, instance).await.transpose();
             enrolments.extend(work.map(|work| Job { id: id.clone(), work }));
         }
-        let noted = |report: Report| {
-            self.setbacks.note(&members[&report.id], &report);
-            finished(report);
+        let (ready, mut to_admit) = tokio::sync::mpsc::unbounded_channel();
+        let enrolling = async {
+            let ready = ready;
+            let noted = |report: Report| {
+                self.setbacks.note(&members[&report.id], &report);
+                report.error.is_none().then(|| ready.send(&members[&report.id]));
+                finished(report);
+            };
+            rollout::run(context, enrolments.into(), pace, noted).await;
         };
-        rollout::run(context, enrolments.into(), pace, noted).await;
+        // One that is slow to boot must not keep the others out of service.
+        let admitting = async {
+            while let Some(instance) = to_admit.recv().await {
+                survey.admit(context, instance).await;
+            }
+        };
+        tokio::join!(enrolling, admitting);
         self.setbacks.0.retain(|id, _| members.values().any(|member| member.id == *id));
         let is_unlisted =
             |it: &Record| members.get(&it.id).is_none_or(|now| it.instance_id().is_some_and(|own| *own != now.id));
@@ -124,6 +139,16 @@ impl Follower {
         // Read before the listing, so that a machine that is enrolled meanwhile is not missing from it.
         let mut ours = context.store.records()?.passing_over(&context.events);
         ours.retain(|record| context.owns(record) && record.profile == self.profile && record.has_provider_of(&group));
+        let mut waiting = Vec::new();
+        if let Some(hooks) = provider.hooks() {
+            if !context.options.dry_run {
+                hooks
+                    .release()
+                    .await
+                    .unwrap_or_else(|error| context.events.warn(format!("a terminate hook is not completed: {error}")));
+            }
+            waiting = hooks.waiting().await?;
+        }
         let listed = provider.members().await?;
         for Record { id, .. } in ours.iter().filter(|it| self.revoke_only && it.token.is_some() && !it.synced) {
             if listed.iter().all(|instance| instance.name != id.as_str()) {
@@ -151,7 +176,7 @@ impl Follower {
                 .events
                 .once(Event::Warning, format!("several machines are named {id}, so none is enrolled as that"));
         }
-        Ok(Survey { group, members, gone, accepted })
+        Ok(Survey { group, provider, waiting, members, gone, accepted })
     }
 
     /// `None` if there is nothing to do about this member now.
@@ -173,18 +198,35 @@ impl Follower {
         let masters =
             Vec::from_iter(survey.accepted.iter().map(|(name, ids)| (name.as_str(), ids.contains(id.as_str()))));
         match policy::is_due(instance, &known, &masters) {
+            Ok(false) if self.revoke_only => survey.admit(context, instance).await,
             _ if self.revoke_only => {}
-            Ok(true) => {
+            // One that still waits may have failed its states.
+            Ok(is_new) if is_new || survey.waiting.contains(&instance.id) => {
                 let plan = self.plan(context, id.clone()).await?;
                 let plan = Plan { member: Some(instance.clone()), wait: plan.wait.or(Some(BOOT_WAIT)), ..plan };
                 return Ok(Some((plan, Task::Enrol(Goal::Enrol))));
             }
-            Ok(false) => {}
+            Ok(_) => {}
             Err(why) => {
                 context.events.once(Event::Warning, format!("{id}: {why}; {}", why.hint.clone().unwrap_or_default()))
             }
         }
         Ok(None)
+    }
+}
+
+impl Survey {
+    /// If this fails, the next pass finds it still waiting.
+    async fn admit(&self, context: &Context, instance: &Instance) {
+        let Some(hooks) =
+            self.provider.hooks().filter(|_| self.waiting.contains(&instance.id) && !context.options.dry_run)
+        else {
+            return;
+        };
+        match hooks.admit(instance).await {
+            Ok(()) => context.events.note(format!("{}: its launch hook is completed", instance.name)),
+            Err(error) => context.events.warn(format!("{}: its launch hook is not completed: {error}", instance.name)),
+        }
     }
 }
 

@@ -92,6 +92,12 @@ impl Library {
         Ok(self.find(Kind::Profile, name)?.is_some())
     }
 
+    /// Whether this is a provider that the user has not written.
+    pub fn is_built_in(&self, provider: &str) -> bool {
+        let found = self.find(Kind::Provider, provider).ok().flatten();
+        found.is_some_and(|(_, layer)| matches!(layer.node.origin, Origin::BuiltIn))
+    }
+
     /// Each provider with its driver.
     pub fn providers(&self) -> Result<Vec<(String, String)>> {
         self.listed(Kind::Provider, "driver")

@@ -4,8 +4,7 @@ mod actions;
 mod agent;
 mod apply;
 mod broken;
-mod digitalocean;
-mod driver;
+mod drivers;
 mod extensions;
 mod id_pattern;
 mod inventory;
@@ -33,8 +32,11 @@ mod vault;
 pub use actions::ShellLine;
 pub use agent::{AgentChoice, AgentSettings, Transfer};
 pub use apply::Apply;
-pub use digitalocean::{DigitalOceanSettings, DnsSettings, Group, Interface, UserData};
-pub use driver::{Driver, PluginSettings, VagrantSettings};
+pub use drivers::{
+    BaseImage, CloudSettings, DigitalOceanSettings, DnsSettings, Driver, Ec2Group, Ec2Settings, Group, HetznerSettings,
+    Interface, LibvirtSettings, PluginSettings, ProxmoxSettings, ServerTrust, Technology, Uplink, UserData,
+    VagrantSettings, Wake,
+};
 pub use extensions::Requirement;
 pub use id_pattern::IdPattern;
 pub use inventory::{Contents, Entry, Inventory, Listing};

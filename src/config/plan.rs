@@ -8,7 +8,7 @@ use serde_json::{Map, Value as Json};
 use super::actions::Actions;
 use super::agent::AgentSettings;
 use super::apply::Apply;
-use super::driver::Driver;
+use super::drivers::{Driver, Wake};
 use super::extensions::Extensions;
 use super::id_pattern::IdPattern;
 use super::inventory::Listing;
@@ -111,6 +111,7 @@ pub const SECRET_KEYS: &[&str] = &[
     "priv_key",
     "token",
     "personal_access_token",
+    "secret_access_key",
     "vault.token",
 ];
 
@@ -156,6 +157,7 @@ pub struct Plan {
     /// How long a machine that is changed over Salt waits to hear from us.
     pub confirm_timeout: Duration,
     pub via: Option<Via>,
+    pub wake: Option<Wake>,
 }
 
 /// What a machine is to become.
@@ -240,6 +242,7 @@ impl Plan {
             answer_timeout: node.get("answer_timeout")?.unwrap_or(Duration::from_secs(90)),
             confirm_timeout: node.get("confirm_timeout")?.map_or(Duration::from_secs(300), |ConfirmTimeout(time)| time),
             via: node.get("via")?,
+            wake: Wake::read(node)?,
         })
     }
 

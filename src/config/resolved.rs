@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value as Json;
 
-use super::driver::Driver;
+use super::drivers::Driver;
 use super::inventory::{Entry, Listing};
 use super::library::SALTIFY;
 use super::node::{Node, Origin, Value, join};

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::json;
 
 use super::agent::AgentSettings;
-use super::driver::Driver;
+use super::drivers::Driver;
 use super::inventory::{Dialect, Entry, Layer};
 use super::library::{DIGITALOCEAN, Kind, Library, SALTIFY};
 use super::limits::Limits;
@@ -134,11 +134,17 @@ impl Settings {
         Ok(Base { provider, driver, settings })
     }
 
-    /// What to ask a provider for its lists by. With none named, it is the user's first of DigitalOcean.
+    /// What to ask a provider for its lists by. With none named, it is the user's first of DigitalOcean, or else of
+    /// another cloud.
     pub fn catalogue(&self, profile: Option<&str>, provider: Option<&str>, overrides: &Overrides) -> Result<Resolved> {
         let mut chosen = Overrides::default();
         let first = match provider.or(profile) {
-            None => self.library.providers()?.into_iter().find(|(_, driver)| driver == DIGITALOCEAN),
+            None => {
+                let clouds = [DIGITALOCEAN, "ec2", "hetzner", "proxmox", "libvirt"];
+                let own = self.library.providers()?.into_iter().filter(|(name, _)| !self.library.is_built_in(name));
+                own.filter(|(_, driver)| clouds.contains(&driver.as_str()))
+                    .min_by_key(|(_, driver)| driver != DIGITALOCEAN)
+            }
             Some(_) => None,
         };
         if let Some(provider) = provider.or(first.as_ref().map(|(name, _)| name.as_str())) {

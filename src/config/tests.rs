@@ -43,10 +43,10 @@ fn every_example_in_the_repository_resolves() {
 fn every_key_is_in_the_manual() {
     let manual = include_str!("../../docs/settings.md");
     let first_cells = String::from_iter(manual.lines().filter_map(|line| line.strip_prefix('|')?.split('|').next()));
-    for key in plan::KEYS.iter().chain(driver::DRIVERS[0].1) {
+    for key in plan::KEYS.iter().chain(drivers::DRIVERS[0].1) {
         assert!(first_cells.contains(&format!("`{key}`")), "{key} is missing");
     }
-    for (driver, keys) in &driver::DRIVERS[1..4] {
+    for (driver, keys) in &drivers::DRIVERS[1..4] {
         let page = fs::read_to_string(format!("{}/docs/{driver}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
         keys.iter().for_each(|key| assert!(page.contains(&format!("`{key}`")), "{key} is missing"));
     }

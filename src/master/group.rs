@@ -103,6 +103,11 @@ impl Master {
         ask_through(&self.links, minion, job, limit).await
     }
 
+    /// For a job that must not be sent twice, and whose minion may not live to answer.
+    pub async fn order(&self, minion: &MinionId, job: &[&str]) -> Result<()> {
+        publish(&self.links, minion.as_str(), job).await.map(drop)
+    }
+
     pub fn question<'a>(&'a self, watch: Watch, job: &[&'a str], pace: Pace) -> Question<'a> {
         Question::new(&self.links, watch, job, pace)
     }

@@ -51,7 +51,7 @@ macro_rules! display_as_serialized {
         }
     )*};
 }
-display_as_serialized!(Stage, Trust, Outcome, Arch, Install);
+display_as_serialized!(Stage, Trust, Outcome, Arch, Install, Power);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -91,6 +91,14 @@ pub enum Install {
     Package,
     Onedir,
     Pip,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Power {
+    Start,
+    Stop,
+    Reboot,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]

@@ -1,13 +1,15 @@
 //! What every provider does.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::error::{Code, Error, Result};
-use crate::model::{Attempt, Destination, Instance};
+use crate::model::{Attempt, Destination, HostKeyPin, Instance, Power};
 use crate::ssh::HostKey;
 
 /// How to log in to a machine. The user's own `host` and `ssh` settings outrank it.
@@ -16,6 +18,7 @@ pub struct Access {
     /// `None` if only the settings can say.
     pub destination: Option<Destination>,
     pub keys: Vec<PathBuf>,
+    pub jump: Option<Destination>,
     pub proxy_command: Option<String>,
     pub host_key: Vouch,
     /// How long a machine that was just created may take to let us in.
@@ -28,6 +31,7 @@ pub enum Vouch {
     #[default]
     Nothing,
     Key(HostKey),
+    Pin(HostKeyPin),
     /// Others can read this key's private half, so it is good for one login and is then replaced.
     Seeded(HostKey),
     /// It is on this computer, so the first key of one that was just made is its own.
@@ -50,6 +54,30 @@ pub enum Catalogue {
     Locations,
 }
 
+/// A machine with all that its provider's list says of it.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Listed {
+    #[serde(flatten)]
+    pub instance: Instance,
+    pub status: Option<String>,
+    pub size: Option<String>,
+    pub address: Option<IpAddr>,
+    /// The token of the attempt that made it.
+    pub attempt: Option<String>,
+}
+
+/// An autoscaler that holds its machines back until it is told to go on.
+#[async_trait]
+pub trait Hooks: Send + Sync {
+    /// The ids of the members that wait to be put into service.
+    async fn waiting(&self) -> Result<Vec<String>>;
+
+    async fn admit(&self, instance: &Instance) -> Result<()>;
+
+    /// Lets go of the members that wait to be terminated.
+    async fn release(&self) -> Result<()>;
+}
+
 #[async_trait]
 pub trait Provider: Send + Sync {
     /// The machine of this name. Several of that name are an error.
@@ -60,6 +88,16 @@ pub trait Provider: Send + Sync {
     /// The machines that `sync` follows.
     async fn members(&self) -> Result<Vec<Instance>> {
         self.list().await
+    }
+
+    async fn inventory(&self) -> Result<Vec<Listed>> {
+        let listed = |instance| Listed { instance, status: None, size: None, address: None, attempt: None };
+        Ok(self.list().await?.into_iter().map(listed).collect())
+    }
+
+    /// Two profiles of one provider have the same machines unless this differs.
+    async fn account(&self) -> Result<String> {
+        Ok(String::new())
     }
 
     /// Checks all that can be checked without creating anything.
@@ -82,15 +120,25 @@ pub trait Provider: Send + Sync {
     /// Succeeds if the machine has gone already.
     async fn destroy(&self, instance: &Instance) -> Result<()>;
 
+    /// `false` if it was so already. A start ends when the machine has an address, and a stop when it is off.
+    async fn power(&self, _: &Instance, action: Power) -> Result<bool> {
+        Err(Error::new(Code::Usage, format!("its provider can't {action} a machine"))
+            .hint("use that provider's own tool"))
+    }
+
+    fn hooks(&self) -> Option<&dyn Hooks> {
+        None
+    }
+
     /// Rows that all have the same keys.
     async fn catalogue(&self, _: Catalogue) -> Result<Vec<Map<String, Value>>> {
         Err(Error::new(Code::Usage, "this provider has no list of images, sizes or locations")
-            .hint("name one whose driver is digitalocean"))
+            .hint("name one whose driver is digitalocean, ec2, hetzner, proxmox or libvirt"))
     }
 }
 
 /// The one machine among those of a name.
-pub(super) fn only(name: &str, mut found: Vec<Instance>) -> Result<Option<Instance>> {
+pub fn only(name: &str, mut found: Vec<Instance>) -> Result<Option<Instance>> {
     if found.len() < 2 {
         return Ok(found.pop());
     }

@@ -1,15 +1,18 @@
 //! Providers create or find machines, and say how to reach them. They know nothing of Salt.
 
 mod digitalocean;
+mod ec2;
+mod hetzner;
 mod interface;
+mod kit;
+mod libvirt;
 mod plugin;
-mod process;
+mod proxmox;
 mod registry;
 mod saltify;
 mod vagrant;
 
-use self::interface::only;
-pub use self::interface::{Access, Catalogue, Draft, Provider, Vouch};
+pub use self::interface::{Access, Catalogue, Draft, Listed, Provider, Vouch, only};
 pub use self::registry::{CustomProviders, Providers, absent_custom};
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::{plugin::read_reply as read_plugin_reply, vagrant::output as vagrant_output};

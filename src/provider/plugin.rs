@@ -14,11 +14,12 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::{Access, Draft, Provider, Vouch, process};
+use super::kit::process;
+use super::{Access, Draft, Listed, Provider, Vouch};
 use crate::config::PluginSettings;
 use crate::error::{Code, Error, Result, causes};
 use crate::event::Events;
-use crate::model::{Attempt, Destination, Instance};
+use crate::model::{Attempt, Destination, Instance, Power};
 use crate::secret::masked;
 use crate::ssh::HostKey;
 use crate::state::Store;
@@ -126,6 +127,18 @@ impl Provider for Plugin {
         self.ask("list", json!({})).await
     }
 
+    async fn inventory(&self) -> Result<Vec<Listed>> {
+        self.ask("list", json!({})).await
+    }
+
+    async fn power(&self, instance: &Instance, action: Power) -> Result<bool> {
+        let asked = self.ask("power", json!({"instance": instance, "action": action})).await;
+        asked.map_err(|error| match error.code {
+            Code::Provider => error.hint("a plugin need not offer `power`; see docs/plugin.md"),
+            _ => error,
+        })
+    }
+
     async fn draft(&self, name: &str) -> Result<Draft> {
         Ok(Draft { summary: self.ask("draft", json!({"name": name})).await?, notes: Value::Null })
     }
@@ -149,6 +162,7 @@ impl Provider for Plugin {
     async fn reach(&self, instance: &Instance) -> Result<Option<Access>> {
         let address: Option<Address> = self.ask("reach", json!({"instance": instance})).await?;
         Ok(address.map(|address| Access {
+            jump: None,
             destination: Some(address.host),
             keys: address.keys.iter().map(|key| self.settings.folder.join(key)).collect(),
             proxy_command: None,

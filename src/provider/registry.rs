@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::interface::Provider;
-use super::{digitalocean, plugin, saltify, vagrant};
+use super::kit::{Accounts, Managed};
+use super::{digitalocean, ec2, hetzner, libvirt, plugin, proxmox, saltify, vagrant};
 use crate::config::{Driver, Plan};
 use crate::error::{Code, Error, Result};
 use crate::event::Events;
@@ -22,7 +23,7 @@ pub fn absent_custom(name: &str) -> Error {
 /// Opens providers, and keeps what those of one account share.
 pub struct Providers {
     store: Store,
-    accounts: digitalocean::Accounts,
+    accounts: Accounts,
     custom: CustomProviders,
 }
 
@@ -36,8 +37,29 @@ impl Providers {
         Ok(match &plan.driver {
             Driver::Saltify => Arc::new(saltify::Saltify),
             Driver::DigitalOcean(settings) => {
-                let api = self.accounts.api(&settings.api_root, secrets.resolve("token", &settings.token).await?)?;
-                Arc::new(digitalocean::DigitalOcean::new(api, *settings.clone(), plan.ssh.keys.clone(), &store, events))
+                let token = secrets.resolve("token", &settings.token).await?;
+                let cloud = digitalocean::DigitalOcean::open(&self.accounts, settings, token, &events)?;
+                Arc::new(Managed::new(cloud, &settings.cloud, plan, &store, events))
+            }
+            Driver::Ec2(settings) => {
+                let secret = settings.access_key.as_ref().map(|(_, secret)| secret);
+                let secret = secrets.resolve_optional("secret_access_key", secret).await?;
+                let cloud = Box::pin(ec2::Ec2::open(&self.accounts, settings, secret, plan, &events)).await?;
+                Arc::new(Managed::new(cloud, &settings.cloud, plan, &store, events))
+            }
+            Driver::Hetzner(settings) => {
+                let cloud =
+                    hetzner::Hetzner::open(&self.accounts, settings, secrets.resolve("token", &settings.token).await?)?;
+                Arc::new(Managed::new(cloud, &settings.cloud, plan, &store, events))
+            }
+            Driver::Proxmox(settings) => {
+                let token = secrets.resolve("token", &settings.token).await?;
+                let cloud = proxmox::Proxmox::open(&self.accounts, settings, token, plan, &events)?;
+                Arc::new(Managed::new(cloud, &settings.cloud, plan, &store, events))
+            }
+            Driver::Libvirt(settings) => {
+                let cloud = libvirt::Libvirt::open(settings, plan, &store, &events);
+                Arc::new(Managed::new(cloud, &settings.cloud, plan, &store, events))
             }
             Driver::Vagrant(settings) => Arc::new(vagrant::Vagrant::new(settings.clone(), store, events)?),
             Driver::Plugin(settings) => {

@@ -26,6 +26,12 @@ pub struct AdoptArgs {
     /// Take a minion that was adopted before as it is now, even with another key
     #[arg(long)]
     pub replace: bool,
+    /// Tie each minion to the provider's machine of its name, for `power` and `sync`
+    #[arg(long)]
+    pub tie: bool,
+    /// With --tie, the provider's id of the machine, if its name does not tell
+    #[arg(long, value_name = "ID", requires = "tie")]
+    pub instance: Option<String>,
     /// Say what would be put on record, and write nothing
     #[arg(long)]
     pub dry_run: bool,

@@ -14,7 +14,7 @@ use super::tokens::{ServeArgs, TokenCommand};
 use super::values::{count, count_or_zero, small_count, some_time};
 use super::waves::{CheckArg, Spread, WaveArgs};
 use crate::config::parse_duration;
-use crate::model::{Arch, MasterPlace, Version};
+use crate::model::{Arch, MasterPlace, Power, Version};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -187,6 +187,13 @@ pub enum Command {
     Move(MoveArgs),
     /// Give a minion another id
     Rename(RenameArgs),
+    /// Start, stop or reboot machines
+    Power(PowerArgs),
+    /// List the providers' machines beside the records, to find what is lost or has gone
+    Instances {
+        /// Only this provider's
+        provider: Option<String>,
+    },
     /// Revoke the minions that have been silent for long
     Prune(PruneArgs),
     /// Install a master, or change how minions verify it
@@ -270,6 +277,26 @@ pub struct RenameArgs {
     pub check: CheckArg,
     #[command(flatten)]
     pub machine: MachineArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct PowerArgs {
+    /// start, stop or reboot
+    #[arg(value_parser = power)]
+    pub action: Power,
+    /// How long a machine may take to boot [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub wait: Option<String>,
+    #[command(flatten)]
+    pub run: RunArgs,
+    #[command(flatten)]
+    pub targets: Targets,
+    #[command(flatten)]
+    pub waves: Spread,
+}
+
+fn power(word: &str) -> Result<Power, &'static str> {
+    serde_json::from_value(word.into()).map_err(|_| "must be start, stop or reboot")
 }
 
 #[derive(Debug, Args)]

@@ -13,7 +13,7 @@ pub use self::estate::{AdoptArgs, DoctorArgs, HistoryArgs, RosterArgs};
 pub use self::inspection::{AuditArgs, PillarArgs};
 pub use self::main::{
     AgentCommand, Aimed, ChangeArgs, Cli, Command, CommonArgs, ConfigCommand, InstallArgs, MachineArgs, MasterCommand,
-    MoveArgs, Named, PruneArgs, RenameArgs, RunArgs, Selection, SyncArgs,
+    MoveArgs, Named, PowerArgs, PruneArgs, RenameArgs, RunArgs, Selection, SyncArgs,
 };
 pub use self::targets::{Patterns, Targets};
 pub use self::tokens::{CreateArgs, ServeArgs, TokenCommand, url_of};

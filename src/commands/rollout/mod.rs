@@ -17,6 +17,7 @@ use self::waves::{Ended, Wave};
 use crate::config::Role;
 use crate::error::{Code, Error};
 use crate::lifecycle::{self, Context, Linger, Report, Task};
+use crate::model::Power;
 use crate::model::{Outcome, Stage};
 
 /// Long enough for a minion to sign in again after the key rotation that a rekey asks for.
@@ -137,7 +138,11 @@ async fn between_waves(context: &Context, jobs: &[Job], wave: &Wave, pause: Dura
         .events
         .note(format!("the {name} is done, with {count} changed; pausing for {}", humantime::format_duration(pause)));
     let minions = wave.changed.iter().filter_map(|index| match &jobs[*index].work {
-        Ok((plan, Task::Enrol(_) | Task::Relocate(_))) if plan.role == Role::Minion => Some(plan.id.to_string()),
+        Ok((plan, Task::Enrol(_) | Task::Relocate(_) | Task::Power(Power::Start | Power::Reboot)))
+            if plan.role == Role::Minion =>
+        {
+            Some(plan.id.to_string())
+        }
         _ => None,
     });
     let minions = Vec::from_iter(minions);

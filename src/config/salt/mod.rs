@@ -2,6 +2,7 @@
 
 mod chain;
 mod cloud;
+mod drivers;
 mod includes;
 mod jinja;
 pub(super) mod options;

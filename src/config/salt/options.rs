@@ -1,13 +1,14 @@
 //! salt-cloud's options in our words. docs/salt-cloud.md has the same table for users.
 
+use super::drivers::rules_for;
 use super::remark::Rule::{Ignored, Is, Needless, Refused, Switch};
 use super::remark::{Rules, Translation};
-use crate::config::driver::DRIVERS;
+use crate::config::drivers::{DRIVERS, FIRST_DRIVERS};
 use crate::config::node::{Node, Value};
 use crate::error::Result;
 
 const NO_SCRIPT: &str = "provision installs Salt itself; move other work to preflight_cmds or inline_script";
-const NO_WAKE: &str = "wake the machine first, and add --wait";
+const NO_WAKE: &str = "only saltify wakes a machine";
 const NO_WINDOWS: &str = "provision enrols Linux machines only";
 const MAKES_OWN_KEYS: &str = "install the master first, then enrol its minions with --master";
 const FINDS_ADDRESS: &str = "the address comes from `vagrant ssh-config`";
@@ -94,6 +95,13 @@ pub fn translate(layer: &Node, driver: &str) -> Result<Translation> {
                 ours.node.put("minion", minion);
             }
             ("host", _) if driver == "vagrant" => ours.remark(option, node, Some("Vagrant is run on this machine")),
+            ("clone", Value::Bool(_)) if driver == "proxmox" => ours.remark(option, node, None),
+            ("verify_ssl", Value::Bool(on)) if driver == "proxmox" => ours.remark(
+                option,
+                node,
+                (!on).then_some("the certificate is always checked; set ca_file or certificate"),
+            ),
+            _ if let Some(rules) = rules_for(driver, option) => ours.apply(rules, "ssh_host", option, node)?,
             // A profile for sdb:// values.
             _ if !is_option(option) && node.at("driver").is_some() => {}
             _ if takes(driver, option) => ours.node.put(option, node.clone()),
@@ -120,7 +128,7 @@ fn unescaped(lines: &Node) -> Node {
 
 /// Many of these, such as `monitoring`, are good names for a machine too.
 pub fn is_drivers_option(name: &str) -> bool {
-    DRIVERS.iter().any(|(_, keys)| keys.contains(&name))
+    DRIVERS[..FIRST_DRIVERS].iter().any(|(_, keys)| keys.contains(&name))
 }
 
 pub fn is_option(name: &str) -> bool {

@@ -21,6 +21,59 @@ fn every_option_is_in_the_manual() {
 }
 
 #[test]
+fn every_key_of_a_cloud_is_on_its_page() {
+    for (driver, rules) in super::drivers::BY_DRIVER {
+        let page = std::fs::read_to_string(format!("{}/docs/{driver}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let (_, ours) = crate::config::drivers::DRIVERS.into_iter().find(|(name, _)| *name == driver).unwrap();
+        for key in rules.iter().map(|(option, _)| option).chain(ours) {
+            let is_shared = include_str!("../../../docs/clouds.md").contains(&format!("| `{key}`"));
+            assert!(is_shared || page.contains(&format!("`{key}`")), "{driver}: {key} is missing");
+        }
+    }
+}
+
+#[test]
+fn the_clouds_options_work_and_their_secrets_stay_where_they_belong() {
+    let folder = Folder::with(&[
+        (
+            "cloud.providers",
+            "aws: {driver: ec2, id: AKIA, key: hunter2, location: eu-west-1, securitygroup: [a], securitygroupid: sg-1}
+role: {driver: ec2, id: use-instance-role-credentials, key: use-instance-role-credentials}
+hz: {driver: hetzner, key: hunter2, datacenter: fsn1-dc14}
+pve: {driver: proxmox, user: a@pve, password: hunter2, url: pve.lan, verify_ssl: no}",
+        ),
+        (
+            "cloud.profiles",
+            "aws: {provider: aws, tag: {a: 1}, volumes: [{size: 1}]}\nrole: {provider: role}\nhz: {provider: hz}
+pve: {provider: pve, host: one, clone: yes, clone_from: 'two:9000', clone_full: 1, ip_address: 10.0.0.5}",
+        ),
+    ]);
+    let [aws, role, hz, pve] = ["aws", "role", "hz", "pve"].map(|name| {
+        assert!(
+            folder.resolve(name, &[]).unwrap().explain().iter().all(|set| !set.value.to_string().contains("hunter2"))
+        );
+        folder.plan(name, &[]).unwrap()
+    });
+    assert!(
+        matches!(aws.driver, Driver::Ec2(it) if it.security_groups == ["a", "sg-1"] && it.tags["a"] == "1" && it.access_key.is_some())
+    );
+    assert!(matches!(role.driver, Driver::Ec2(it) if it.access_key.is_none()));
+    assert!(matches!(hz.driver, Driver::Hetzner(it) if it.region.as_deref() == Some("fsn1")));
+    let Driver::Proxmox(it) = pve.driver else { panic!("{:?}", pve.driver) };
+    assert_eq!(
+        (it.api_root.unwrap().as_str(), it.template.as_deref()),
+        ("https://pve.lan:8006/api2/json", Some("9000"))
+    );
+    assert!(pve.ssh.password.is_none() && it.full_clone && it.nodes == ["one"]);
+    let losses = |name| {
+        Vec::from_iter(
+            folder.resolve(name, &[]).unwrap().remarks.into_iter().filter_map(|it| it.loss.and(Some(it.option))),
+        )
+    };
+    assert_eq!([losses("aws"), losses("pve")].concat(), ["volumes", "password", "verify_ssl"]);
+}
+
+#[test]
 fn nested_grains_of_every_layer_arrive_and_none_leaks() {
     let plans = Folder::with(&[
         ("cloud", "minion: {grains: {a: {main: 1}}}"),
@@ -41,7 +94,7 @@ fn old_and_untidy_files_work_and_another_cloud_fails_only_when_used() {
     let folder = Folder::with(&[
         (
             "cloud.providers.d/old.conf",
-            "\u{feff}---\r\nmixed:\r\n- provider: ec2\r\n  id: x\r\n- provider: digital_ocean\r\n  ssh_key_names: a, b\r\n...\r\n---\r\n",
+            "\u{feff}---\r\nmixed:\r\n- provider: gce\r\n  id: x\r\n- provider: digital_ocean\r\n  ssh_key_names: a, b\r\n...\r\n---\r\n",
         ),
         ("cloud.providers.d/.old.conf", "{{{"),
         ("cloud.providers.d/old.conf.bak", "{{{"),
@@ -52,7 +105,7 @@ fn old_and_untidy_files_work_and_another_cloud_fails_only_when_used() {
     assert!(
         matches!(plan.driver, Driver::DigitalOcean(ocean) if ocean.account_keys == ["a", "b"] && ocean.tags == ["a", "b"])
     );
-    assert!(complaint_of(folder.plan("aws", &[])).contains("old.conf:3: unknown driver `ec2`"));
+    assert!(complaint_of(folder.plan("aws", &[])).contains("old.conf:3: unknown driver `gce`"));
 }
 
 #[test]
@@ -107,10 +160,10 @@ fn a_mistake_names_file_line_and_cause_and_never_a_secret() {
 
 #[test]
 fn an_option_that_is_not_carried_out_is_named() {
-    let body = "tty: true\nscript: mine\nwake_on_lan_mac: aa\nkeysise: 1\nimage: x\nscript_args: -PH http://jo:hunter2@proxy -A salt.lan stable 3006";
+    let body = "tty: true\nscript: mine\nmake_syndic: true\nkeysise: 1\nimage: x\nscript_args: -PH http://jo:hunter2@proxy -A salt.lan stable 3006";
     let resolved = profile(body).resolve("p", &[]).unwrap();
     let options = Vec::from_iter(resolved.remarks.iter().map(|remark| remark.option.as_str()));
-    assert_eq!(options, ["tty", "script", "wake_on_lan_mac", "keysise", "image", "script_args"]);
+    assert_eq!(options, ["tty", "script", "make_syndic", "keysise", "image", "script_args"]);
     assert!(resolved.remarks[5].loss.as_ref().unwrap().ends_with("not: -P, -H"));
     let plan = resolved.into_outline().unwrap();
     assert_eq!((plan.agent.choice, &plan.minion["master"]), (AgentChoice::Line(3006), &json!("salt.lan")));

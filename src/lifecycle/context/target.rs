@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::config::{Plan, SshSettings};
+use crate::config::{Jumps, Plan, SshSettings};
 use crate::model::Destination;
 use crate::provider::{Access, Vouch};
 use crate::ssh::Target;
@@ -13,6 +13,7 @@ pub fn target(plan: &Plan, access: Access, recorded: Option<&Login>, just_create
     let mut settings = plan.ssh.clone();
     settings.keys.extend(access.keys);
     settings.proxy_command = access.proxy_command;
+    settings.jump = settings.jump.or(access.jump.map(|host| Jumps(vec![host])));
     let from_provider = access.destination.is_some();
     let mut destination = plan.host.clone().unwrap_or_else(|| match (access.destination, recorded) {
         (Some(given), _) => {
@@ -41,6 +42,7 @@ pub fn target(plan: &Plan, access: Access, recorded: Option<&Login>, just_create
     match access.host_key {
         Vouch::Nothing => {}
         Vouch::Key(key) | Vouch::Seeded(key) => known.machine = known.machine.or(Some(key)),
+        Vouch::Pin(pin) => settings.host_key = settings.host_key.or(known.machine.is_none().then_some(pin)),
         Vouch::Local => {
             settings.known_hosts.get_or_insert_default();
             settings.config.get_or_insert("/dev/null".into());

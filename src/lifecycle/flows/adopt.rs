@@ -8,28 +8,35 @@ use crate::lifecycle::policy::unsettled::Intent;
 use crate::lifecycle::report::Report;
 use crate::lifecycle::tx::Tx;
 use crate::master::Holdings;
-use crate::model::{Outcome, Trust};
+use crate::model::{Instance, Outcome, Trust};
 use crate::state::{Deed, Record, Snapshot};
 
 /// Each holds a lock, and so an open file, until all of them are written.
 pub const MOST_AT_ONCE: usize = 200;
 
-/// Each plan comes with whether the admin has named its profile.
-pub async fn adopt(cx: &Context, plans: &[(Plan, bool)], census: &Census) -> Result<Vec<Report>> {
+pub struct Adoptee {
+    pub plan: Plan,
+    /// The admin has named its profile.
+    pub names_profile: bool,
+    /// What its provider says, if it is to be tied.
+    pub machine: Option<Result<Instance>>,
+}
+
+pub async fn adopt(cx: &Context, plans: &[Adoptee], census: &Census) -> Result<Vec<Report>> {
     let mut opened = Vec::new();
-    for (plan, _) in plans {
+    for Adoptee { plan, .. } in plans {
         let mut tx = Tx::new(cx, plan, "adopt");
         let busy = || Error::new(Code::Busy, "another run of provision has this id").hint("run this again");
         let held = tx.try_open(Intent::Resume).await.and_then(|is_ours| is_ours.then_some(()).ok_or_else(busy));
         opened.push((tx, held));
     }
     // Only now, or a `-d` could come between the key and the record.
-    let (master, ids) = (cx.master().await?, Vec::from_iter(plans.iter().map(|(plan, _)| plan.id.to_string())));
+    let (master, ids) = (cx.master().await?, Vec::from_iter(plans.iter().map(|it| it.plan.id.to_string())));
     let holdings = master.holdings_of(&ids).await?;
 
     let (mut reports, mut due) = (Vec::new(), Vec::new());
-    for (((tx, held), (_, names_profile)), holdings) in opened.iter().zip(plans).zip(&holdings) {
-        let decided = held.clone().and_then(|()| decide(tx, *names_profile, holdings, census, master.facts.trust()));
+    for (((tx, held), adoptee), holdings) in opened.iter().zip(plans).zip(&holdings) {
+        let decided = held.clone().and_then(|()| decide(tx, adoptee, holdings, census, master.facts.trust()));
         let (report, record) = decided.unwrap_or_else(|error| (Report::new(&tx.plan.id).failed(error), None));
         due.extend(record.map(|record| (deed(tx, &report, &record), record)));
         reports.push(report);
@@ -43,20 +50,30 @@ pub async fn adopt(cx: &Context, plans: &[(Plan, bool)], census: &Census) -> Res
 /// With the record, if that is to be written.
 fn decide(
     tx: &Tx<'_>,
-    names_profile: bool,
+    &Adoptee { names_profile, ref machine, .. }: &Adoptee,
     holdings: &Holdings,
     census: &Census,
     trust: Trust,
 ) -> Result<(Report, Option<Record>)> {
     let Tx { cx, plan, known, events, .. } = tx;
     let presence = census.get(plan.id.as_str());
-    let record = adoption::record(
+    let mut record = adoption::record(
         &Candidate { plan, names_profile, replace: cx.options.replace, known, holdings, presence },
         &cx.masters,
         trust,
     )?;
+    if let Some(machine) = machine.clone().transpose()? {
+        let others = cx.records_where(|other| {
+            other.id != plan.id && other.has_provider_of(plan) && other.instance_id() == Some(&machine.id)
+        })?;
+        adoption::tie(&mut record, plan, machine, others.first(), cx.options.replace)?;
+    }
+    let tied = record.instance_id().map(|machine| format!("tie it to the machine {machine} at {}", record.provider));
     let (outcome, changes) = match &known.record {
-        None => (Outcome::Adopted, vec![format!("put it on record, with the profile {}", record.profile)]),
+        None => (
+            Outcome::Adopted,
+            [format!("put it on record, with the profile {}", record.profile)].into_iter().chain(tied).collect(),
+        ),
         Some(old) if *old == record => (Outcome::Unchanged, Vec::new()),
         Some(old) => (Outcome::Updated, adoption::differences(old, &record)),
     };

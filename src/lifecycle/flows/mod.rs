@@ -8,6 +8,7 @@ mod examine;
 pub mod join;
 mod master;
 pub mod member;
+mod power;
 mod recover;
 mod relocate;
 mod remove;
@@ -25,13 +26,14 @@ use super::policy::{Goal, Options, Removal};
 use super::report::Report;
 use super::tx::Tx;
 use crate::config::{Plan, Role};
-use crate::model::Outcome;
+use crate::model::{Outcome, Power};
 
 #[derive(Debug, Clone)]
 pub enum Task {
     Enrol(Goal),
     Visit(Errand),
     Relocate(Relocation),
+    Power(Power),
     /// With what was listed, which is the most that it may do.
     Remove(Removal),
     Recover,
@@ -52,6 +54,7 @@ impl Task {
             Self::Relocate(Relocation::Move { .. }) | Self::Enrol(Goal::Relocate) => "move",
             Self::Remove(Removal { only_key: Some(_), .. }) => "prune",
             Self::Remove(_) => "remove",
+            Self::Power(_) => "power",
             Self::Recover => "recover",
         }
     }
@@ -65,7 +68,7 @@ pub async fn run(cx: &Context, plan: &Plan, task: &Task) -> Report {
         Task::Enrol(_) if role != Role::Minion => Intent::Equip,
         Task::Enrol(_) | Task::Visit(_) | Task::Relocate(_) => Intent::Minion,
         Task::Remove(listed) => Intent::Remove(listed),
-        Task::Recover => Intent::Resume,
+        Task::Power(_) | Task::Recover => Intent::Resume,
     };
     let mut tx = Tx::new(cx, plan, task.command(plan, &cx.options));
     let flow = async {
@@ -76,6 +79,7 @@ pub async fn run(cx: &Context, plan: &Plan, task: &Task) -> Report {
             (Task::Enrol(_), Role::Agent | Role::Bare) => agent::install(&mut tx).await,
             (Task::Visit(errand), _) => visit::visit(&mut tx, errand).await,
             (Task::Relocate(how), _) => Box::pin(relocate::relocate(&mut tx, how)).await,
+            (Task::Power(action), _) => Box::pin(power::power(&mut tx, *action)).await,
             (Task::Remove(listed), _) => remove::remove(&mut tx, listed).await,
             (Task::Recover, _) => recover::recover(&mut tx).await,
         }

@@ -181,7 +181,8 @@ async fn visit(tx: &mut Tx<'_>, &Removal { remove_files, purge, shut_down, .. }:
 async fn mention_spared_machine(tx: &mut Tx<'_>) {
     let billing = match tx.plan.driver {
         Driver::Saltify | Driver::Vagrant(_) => return,
-        Driver::DigitalOcean(_) => "is still billed",
+        Driver::DigitalOcean(_) | Driver::Ec2(_) | Driver::Hetzner(_) => "is still billed",
+        Driver::Proxmox(_) | Driver::Libvirt(_) => "still takes up room",
         Driver::Plugin(_) | Driver::Custom => "may still be billed",
     };
     let (Plan { id, profile, .. }, ours) = (tx.plan, tx.known.record.as_ref().and_then(Record::instance_id).cloned());

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::wake::wake;
 use super::{pillar, survey};
 use crate::config::Role;
 use crate::error::{Code, Error, Result};
@@ -35,6 +36,11 @@ pub async fn acquire(tx: &mut Tx<'_>, goal: Goal) -> Flow<Found> {
         Some(mut found) => {
             if let Some(record) = tx.known.record.as_ref().filter(|it| goal != Goal::Enrol || it.adopted.is_some()) {
                 cx.distrust_guessed_address(plan, record.login.as_ref(), &mut found.target);
+            }
+            if let Some(how) = plan.wake.as_ref().filter(|_| goal == Goal::Enrol && !cx.options.dry_run) {
+                found.target.wait = plan.wait.unwrap_or(how.boot_time);
+                // It may well be awake.
+                wake(tx, how).await.unwrap_or_else(|error| tx.events.warn(error.message));
             }
             if cx.options.reimaged {
                 // known_hosts then decides, and nothing else may: whoever is believed gets the id.

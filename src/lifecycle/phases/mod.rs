@@ -12,3 +12,4 @@ pub mod pillar;
 pub mod preseed;
 pub mod prove;
 pub mod survey;
+pub mod wake;

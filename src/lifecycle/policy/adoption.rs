@@ -4,7 +4,7 @@ use super::drift::Presence;
 use crate::config::Plan;
 use crate::error::{Code, Error, Result};
 use crate::master::{Holdings, Locations};
-use crate::model::Trust;
+use crate::model::{Instance, Trust};
 use crate::state::{Claims, ConfigMark, Known, Minion, Record};
 
 pub struct Candidate<'a> {
@@ -59,6 +59,9 @@ pub fn record(candidate: &Candidate<'_>, masters: &Locations, trust: Trust) -> R
                     return Err(refuse(Code::IdTaken, why, &hint));
                 }
                 _ if old.adopted.is_none() => return Ok(old),
+                _ if is_only_adopted && names_profile && old.has_provider_of(plan) => {
+                    Record { instance: old.instance, synced: old.synced, ..Record::of(plan, None) }
+                }
                 _ if is_only_adopted && names_profile => Record::of(plan, None),
                 _ => old,
             }
@@ -79,6 +82,29 @@ pub fn record(candidate: &Candidate<'_>, masters: &Locations, trust: Trust) -> R
     Ok(record)
 }
 
+/// Provision has not made `machine`, so no `-d` destroys it unasked. `holder` is another record that has it.
+pub fn tie(record: &mut Record, plan: &Plan, machine: Instance, holder: Option<&Record>, replace: bool) -> Result<()> {
+    let refuse = |why: String, hint: &str| Err(Error::new(Code::MachineTaken, why).hint(hint));
+    match (record.instance_id(), holder) {
+        _ if !record.has_provider_of(plan) => refuse(
+            format!("it is on record with the provider {}", record.provider),
+            &format!("`provision -p {} {}` takes it to this one, by SSH", plan.profile, plan.id),
+        ),
+        (Some(own), _) if *own == machine.id => Ok(()),
+        (Some(own), _) if record.login.is_some() || !replace => refuse(
+            format!("it is on record as the machine {own}"),
+            "if it was only adopted, and has moved, add --replace",
+        ),
+        (_, Some(holder)) => {
+            refuse(format!("the machine {} is on record as {}", machine.id, holder.id), "remove that one with -d first")
+        }
+        _ => {
+            record.instance = Some(machine);
+            Ok(())
+        }
+    }
+}
+
 /// What a second adoption changes in a record, in words.
 pub fn differences(old: &Record, new: &Record) -> Vec<String> {
     let described = |record: &Record| {
@@ -88,6 +114,7 @@ pub fn differences(old: &Record, new: &Record) -> Vec<String> {
         [
             ("profile", Some(record.profile.clone())),
             ("provider", Some(record.provider.clone())),
+            ("machine", record.instance_id().cloned()),
             ("master on record", record.master.clone()),
             ("key", minion.map(|minion| format!("{:.23}…", minion.public_key.fingerprint()))),
             ("version", minion.and_then(|minion| Some(minion.agent_version.as_ref()?.to_string()))),

@@ -18,6 +18,8 @@ pub struct Options {
     pub purge: bool,
     pub keep_machine: bool,
     pub no_revoke: bool,
+    /// An adoption also finds each minion's machine at its provider.
+    pub tie: bool,
     /// The provider's id of the machine that is meant.
     pub instance: Option<String>,
     /// The command itself says where the machine is.

@@ -65,11 +65,14 @@ pub fn hold_back(members: &Members, gone: &mut Vec<Record>, most: usize, allow_e
     })
 }
 
-/// Whether `record` is to take up `member`: to tie a minion that joined by token to it, or to keep its notes current.
+/// Whether `record` is to take up `member`: to tie a minion that joined by token to it, to follow one that `adopt` has
+/// tied, or to keep its notes current.
 pub fn is_to_track(group: &Plan, record: &Record, member: &Instance, revoke_only: bool) -> bool {
     match &record.instance {
         _ if record.profile != group.profile || !record.has_provider_of(group) || record.created => false,
-        Some(own) => record.synced && own.id == member.id && own != member,
+        Some(own) if own.id != member.id => false,
+        Some(own) if record.synced => own != member,
+        Some(_) => record.login.is_none(),
         None => revoke_only && record.token.is_some(),
     }
 }

@@ -7,6 +7,7 @@ use super::api::Api;
 use crate::config::DigitalOceanSettings;
 use crate::error::{Code, Error, Result};
 use crate::provider::Catalogue;
+use crate::provider::kit::{self, Listing};
 
 #[derive(Deserialize)]
 struct Image {
@@ -84,24 +85,7 @@ named! {
 }
 
 fn choose<'a, T: Named>(all: &'a [T], wanted: &str) -> Result<&'a T> {
-    let found: Vec<&T> =
-        all.iter().filter(|it| it.names().iter().any(|name| name.eq_ignore_ascii_case(wanted.trim()))).collect();
-    match found.as_slice() {
-        [one] => Ok(one),
-        [] => {
-            let mut names: Vec<String> = all.iter().map(|it| it.names().swap_remove(0)).collect();
-            names.sort_by_key(|name| strsim::damerau_levenshtein(&wanted.to_lowercase(), &name.to_lowercase()));
-            names.truncate(3);
-            let nearest = if names.is_empty() { String::new() } else { format!("did you mean {}? ", names.join(", ")) };
-            Err(Error::new(Code::Settings, format!("DigitalOcean has no {} `{wanted}`", T::KIND))
-                .hint(format!("{nearest}{} shows them all", T::LISTED_BY)))
-        }
-        several => {
-            let ids: Vec<String> = several.iter().filter_map(|it| it.names().into_iter().nth(1)).collect();
-            Err(Error::new(Code::Settings, format!("more than one {} is called `{wanted}`", T::KIND))
-                .hint(format!("give one of these ids: {}", ids.join(", "))))
-        }
-    }
+    Listing { cloud: "DigitalOcean", kind: T::KIND, listed_by: T::LISTED_BY }.choose(all, wanted, T::names)
 }
 
 /// An image goes when its release is no longer supported. Its successors' slugs differ only in their numbers.
@@ -206,5 +190,5 @@ pub async fn rows(api: &Api, catalogue: Catalogue) -> Result<Vec<Map<String, Val
             .map(|it| json!({"slug": it.slug, "name": it.name}))
             .collect(),
     };
-    Ok(rows.iter().filter_map(Value::as_object).cloned().collect())
+    Ok(kit::rows(rows))
 }

@@ -5,9 +5,10 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::api::{Api, Reply, read};
+use super::api::Api;
 use crate::config::DnsSettings;
 use crate::error::{Code, Error, Result};
+use crate::provider::kit::{Reply, read};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Dns {
@@ -89,7 +90,7 @@ impl Dns {
                         break;
                     }
                     Reply::Lost(_) if tries < 5 => self.discover(api, addresses).await?,
-                    Reply::Lost(error) | Reply::Refused(_, error) => return Err(error),
+                    failed => return failed.into_result().map(drop),
                 }
             }
         }

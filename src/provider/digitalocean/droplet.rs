@@ -4,15 +4,19 @@ use std::net::IpAddr;
 
 use serde::Deserialize;
 
-use super::driver::DigitalOcean;
+use super::api::Api;
 use crate::config::Interface;
 use crate::error::Result;
+use crate::provider::kit::{Server, State, is_token};
+
+pub const MARK: &str = "provision:";
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Droplet {
     pub id: u64,
     pub name: String,
-    pub status: String,
+    status: String,
+    size_slug: Option<String>,
     #[serde(default)]
     pub tags: Vec<String>,
     #[serde(default)]
@@ -45,34 +49,35 @@ impl Droplet {
             .map(|network| network.ip_address)
     }
 
-    /// `active` can come before the address.
-    pub fn ready_at(&self, interface: Interface) -> Option<IpAddr> {
-        self.addresses(interface).find(IpAddr::is_ipv4).filter(|_| self.status == "active")
+    /// Its details are its public addresses.
+    pub fn into_server(self, interface: Interface) -> Server {
+        let address = self.addresses(interface).find(IpAddr::is_ipv4);
+        Server {
+            id: self.id.to_string(),
+            state: match self.status.as_str() {
+                "active" => State::Running,
+                "off" | "archive" => State::Off,
+                _ => State::Changing,
+            },
+            address,
+            mark: self
+                .tags
+                .iter()
+                .filter_map(|tag| tag.strip_prefix(MARK))
+                .find(|token| is_token(token))
+                .map(Into::into),
+            details: serde_json::json!(Vec::from_iter(self.addresses(Interface::Public))),
+            name: self.name,
+            status: self.status,
+            size: self.size_slug,
+        }
     }
 }
 
-impl DigitalOcean {
-    pub(super) async fn droplet(&self, id: &str) -> Result<Option<Droplet>> {
-        self.api.get(&["droplets", id], "droplet").await
-    }
-
-    pub(super) async fn droplets(&self, filter: &[(&str, &str)]) -> Result<Vec<Droplet>> {
-        let mut droplets: Vec<Droplet> = self.api.list(&["droplets"], filter, "droplets").await?;
-        // Those with a GPU are listed apart, and with no filter.
-        droplets.extend(self.api.list(&["droplets"], &[("type", "gpus")], "droplets").await?);
-        droplets.sort_by_key(|droplet| droplet.id);
-        droplets.dedup_by_key(|droplet| droplet.id);
-        Ok(droplets)
-    }
-
-    pub(super) async fn named(&self, name: &str) -> Result<Vec<Droplet>> {
-        let listed = self.droplets(&[("name", name)]).await?;
-        Ok(listed.into_iter().filter(|droplet| droplet.name.eq_ignore_ascii_case(name)).collect())
-    }
-
-    /// These get deleted, so the server's filter is not taken on trust.
-    pub(super) async fn tagged(&self, tag: &str) -> Result<Vec<Droplet>> {
-        let listed = self.droplets(&[("tag_name", tag)]).await?;
-        Ok(listed.into_iter().filter(|droplet| droplet.tags.iter().any(|own| own == tag)).collect())
-    }
+pub async fn droplets(api: &Api, filter: &[(&str, &str)]) -> Result<Vec<Droplet>> {
+    let mut droplets: Vec<Droplet> = api.list(&["droplets"], filter, "droplets").await?;
+    // Those with a GPU are listed apart, and with no filter.
+    droplets.extend(api.list(&["droplets"], &[("type", "gpus")], "droplets").await?);
+    droplets.sort_by_key(|droplet| droplet.id);
+    Ok(droplets)
 }

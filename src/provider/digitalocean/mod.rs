@@ -1,143 +1,195 @@
-//! Droplets. Names are not unique there, so all that is destroyed is destroyed by id.
+//! Droplets. The API has no idempotency key and no unique name, so only its tag tells an attempt's droplet.
 
 mod api;
 mod catalogue;
-mod create;
 mod dns;
-mod driver;
 mod droplet;
 mod group;
-mod limiter;
-mod login;
-mod user_data;
 
-use std::time::Duration;
+use std::net::IpAddr;
 
 use async_trait::async_trait;
-use serde_json::{Map, Value};
+use russh::keys::PublicKey;
+use secrecy::SecretString;
+use serde_json::{Map, Value, json};
 
-pub use self::api::Accounts;
-use self::api::read;
+use self::api::Api;
 use self::dns::Dns;
-pub use self::driver::DigitalOcean;
-use self::driver::{Notes, tag_of};
-use self::droplet::Droplet;
-use super::{Access, Catalogue, Draft, Provider, Vouch};
+use self::droplet::{Droplet, MARK, droplets};
+use super::Catalogue;
+use super::kit::{Accounts, Cloud, Filter, Launch, Notes, Order, Reply, Server, Terms, md5_fingerprint, read};
+use crate::config::DigitalOceanSettings;
 use crate::error::{Code, Error, Result};
-use crate::keygen;
-use crate::model::{Attempt, Destination, Instance};
+use crate::event::Events;
+use crate::model::Power;
+
+const TERMS: Terms = Terms {
+    cloud: "DigitalOcean",
+    server: "droplet",
+    mark: "tag provision:",
+    marks_lag: true,
+    largest_user_data: Some(64 << 10),
+};
+
+pub struct DigitalOcean {
+    api: Api,
+    settings: DigitalOceanSettings,
+    events: Events,
+}
+
+fn tag_of(token: &str) -> String {
+    format!("{MARK}{token}")
+}
+
+fn dns_of(notes: &Notes) -> Result<Option<Dns>> {
+    read(notes.own.get("dns").unwrap_or_default())
+}
 
 impl DigitalOcean {
-    fn instances(&self, droplets: Vec<Droplet>) -> Vec<Instance> {
-        droplets
-            .into_iter()
-            .map(|Droplet { id, name, .. }| Instance { id: id.to_string(), name, notes: self.notes(None) })
-            .collect()
+    pub fn open(
+        accounts: &Accounts,
+        settings: &DigitalOceanSettings,
+        token: SecretString,
+        events: &Events,
+    ) -> Result<Self> {
+        Ok(Self {
+            api: Api::open(accounts, &settings.api_root, token)?,
+            settings: settings.clone(),
+            events: events.clone(),
+        })
     }
 
-    /// To another account, our droplet looks as if it had gone. A new token of the same account still sees its tag.
-    async fn check_account(&self, notes: &Notes, tag: &str) -> Result<()> {
-        if notes.account == self.api.account || self.api.get::<Value>(&["tags", tag], "tag").await?.is_some() {
-            return Ok(());
+    /// Without a key of the account's, root gets an expired password.
+    async fn upload(&self, key: &PublicKey, label: &str) -> Result<String> {
+        let uploaded =
+            self.api.post(&["account", "keys"], &json!({"name": label, "public_key": key.to_string()})).await;
+        if let Err(error) = uploaded {
+            // It may be there already.
+            self.api.get::<Value>(&["account", "keys", &md5_fingerprint(key)], "ssh_key").await?.ok_or(error)?;
         }
-        Err(Error::new(
-            Code::Provider,
-            format!("its droplet was made with another token, and this one's account has no tag {tag}"),
-        )
-        .hint("use a token of that account; if this is that account, make the tag and try again"))
+        Ok(md5_fingerprint(key))
     }
 }
 
 #[async_trait]
-impl Provider for DigitalOcean {
-    async fn find(&self, name: &str) -> Result<Option<Instance>> {
-        super::only(name, self.instances(self.named(name).await?))
+impl Cloud for DigitalOcean {
+    fn terms(&self) -> &'static Terms {
+        &TERMS
     }
 
-    async fn list(&self) -> Result<Vec<Instance>> {
-        Ok(self.instances(self.droplets(&[]).await?))
+    async fn account(&self) -> Result<String> {
+        Ok(self.api.account.clone())
     }
 
-    async fn members(&self) -> Result<Vec<Instance>> {
-        Ok(self.instances(self.group().await?))
+    async fn has_traces_of(&self, notes: &Notes) -> Result<bool> {
+        Ok(self.api.get::<Value>(&["tags", &tag_of(notes.token())], "tag").await?.is_some())
     }
 
-    async fn draft(&self, name: &str) -> Result<Draft> {
+    async fn get(&self, id: &str) -> Result<Option<Server>> {
+        let droplet: Option<Droplet> = self.api.get(&["droplets", id], "droplet").await?;
+        Ok(droplet.map(|droplet| droplet.into_server(self.settings.cloud.interface)))
+    }
+
+    async fn list(&self, filter: Filter<'_>) -> Result<Vec<Server>> {
+        let listed = match filter {
+            Filter::All => droplets(&self.api, &[]).await,
+            Filter::Named(name) => droplets(&self.api, &[("name", name)]).await,
+            Filter::Made(notes) => droplets(&self.api, &[("tag_name", &tag_of(notes.token()))]).await,
+            Filter::Group => group::members(&self.api, self.settings.group.as_ref()).await,
+        };
+        Ok(listed?.into_iter().map(|droplet| droplet.into_server(self.settings.cloud.interface)).collect())
+    }
+
+    async fn draft(&self, name: &str, notes: &mut Notes) -> Result<String> {
         if name.contains('_') || name.ends_with(['.', '-']) {
             return Err(Error::new(Code::BadId, "a droplet's name can't hold '_', or end with '.' or '-'")
                 .hint("choose another id"));
         }
-        user_data::compose(self.settings.user_data.as_ref(), &keygen::mint_ssh_key())?;
-        self.own_key().await?;
-        let mut summary = catalogue::order(&self.api, &self.settings).await?.summary;
-        let mut dns = None;
-        if let Some(settings) = &self.settings.dns {
-            let dns = dns.insert(Dns::plan(&self.api, settings, name).await?);
-            summary += &format!(", with the DNS name {}", dns.full_name());
-            if dns.has_other_addresses() {
-                self.events.warn(format!("{} has another address already, which stays", dns.full_name()));
+        let summary = catalogue::order(&self.api, &self.settings).await?.summary;
+        let Some(settings) = &self.settings.dns else { return Ok(summary) };
+        let dns = Dns::plan(&self.api, settings, name).await?;
+        if dns.has_other_addresses() {
+            self.events.warn(format!("{} has another address already, which stays", dns.full_name()));
+        }
+        notes.own.insert("dns".into(), json!(dns));
+        Ok(format!("{summary}, with the DNS name {}", dns.full_name()))
+    }
+
+    fn needs_login_key(&self, has_own: bool) -> bool {
+        !has_own || self.settings.account_keys.is_empty()
+    }
+
+    async fn prepare(&self, order: &Order<'_>) -> Result<Value> {
+        let catalogue::Order { mut request, mut account_keys, .. } =
+            catalogue::order(&self.api, &self.settings).await?;
+        if let Some(key) = &order.login_key {
+            let label = if order.is_key_minted { format!("provision {}", order.name) } else { "provision".into() };
+            account_keys.push(self.upload(key, &label).await?.into());
+        }
+        request["name"] = order.name.into();
+        request["ssh_keys"] = account_keys.into();
+        request["tags"] = self.settings.tags.iter().cloned().chain([tag_of(order.notes.token())]).collect();
+        request["user_data"] = json!(order.user_data);
+        Ok(request)
+    }
+
+    async fn launch(&self, request: &Value) -> Reply<Launch> {
+        self.api.post_once(&["droplets"], request).await.map(|reply| {
+            Some(Launch {
+                id: reply["droplet"]["id"].as_u64()?.to_string(),
+                ticket: reply["links"]["actions"][0]["id"].clone(),
+            })
+        })
+    }
+
+    async fn has_failed(&self, launch: &Launch) -> Result<bool> {
+        let Some(action) = launch.ticket.as_u64() else { return Ok(false) };
+        let action: Option<Value> = self.api.get(&["actions", &action.to_string()], "action").await?;
+        Ok(action.is_some_and(|action| action["status"] == "errored"))
+    }
+
+    async fn publish(&self, server: &Server, notes: &mut Notes) -> Result<()> {
+        let Some(mut dns) = dns_of(notes)? else { return Ok(()) };
+        dns.publish(&self.api, &read::<Vec<IpAddr>>(&server.details)?).await?;
+        notes.own.insert("dns".into(), json!(dns));
+        Ok(())
+    }
+
+    async fn withdraw(&self, notes: &Notes, unrecorded: Option<&str>) -> Result<()> {
+        let Some(mut dns) = dns_of(notes)? else { return Ok(()) };
+        let left = format!("its DNS record, {}, may be left", dns.full_name());
+        let withdrawn = async {
+            // Only its addresses tell which records are its own.
+            if let Some(id) = unrecorded
+                && let Some(server) = self.get(id).await?
+            {
+                dns.discover(&self.api, &read::<Vec<IpAddr>>(&server.details)?).await?;
             }
-        }
-        Ok(Draft { summary, notes: self.notes(dns) })
+            dns.withdraw(&self.api).await
+        };
+        withdrawn.await.map_err(|error| error.about(left))
     }
 
-    async fn create(&self, name: &str, attempt: &Attempt) -> Result<Instance> {
-        self.create_droplet(name, attempt).await
+    async fn delete(&self, id: &str) -> Result<bool> {
+        self.api.delete(&["droplets", id]).await
     }
 
-    async fn abandon(&self, name: &str, attempt: &Attempt) -> Result<()> {
-        self.abandon_droplet(name, attempt).await
+    async fn discard_key(&self, _: &str, minted: Option<&PublicKey>) -> Result<()> {
+        let Some(key) = minted else { return Ok(()) };
+        self.api.delete(&["account", "keys", &md5_fingerprint(key)]).await.map(drop)
     }
 
-    async fn reach(&self, instance: &Instance) -> Result<Option<Access>> {
-        let Notes { attempt, host_key, .. } = read(&instance.notes)?;
-        let Some(mut droplet) = self.droplet(&instance.id).await? else { return Ok(None) };
-        if ["off", "archive"].contains(&droplet.status.as_str()) {
-            return Err(Error::new(Code::Unreachable, format!("droplet {} is {}", droplet.id, droplet.status))
-                .hint("power it on"));
-        }
-        if droplet.ready_at(self.settings.interface).is_none() {
-            droplet = self.await_address(droplet.id, None).await?;
-        }
-        let address = droplet.ready_at(self.settings.interface).expect("just awaited");
-        Ok(Some(Access {
-            destination: Some(Destination { user: Some("root".into()), host: address.to_string(), port: Some(22) }),
-            keys: attempt.iter().map(|attempt| self.minted_key(attempt)).filter(|key| key.exists()).collect(),
-            proxy_command: None,
-            host_key: host_key.map_or(Vouch::Nothing, Vouch::Seeded),
-            boot_time: Duration::from_secs(300),
-        }))
+    async fn discard_mark(&self, token: &str) -> Result<()> {
+        self.api.delete(&["tags", &tag_of(token)]).await.map(drop)
     }
 
-    async fn has_gone(&self, instance: &Instance) -> Result<bool> {
-        let is_missing = self.droplet(&instance.id).await?.is_none();
-        if is_missing && read::<Notes>(&instance.notes)?.account != self.api.account {
-            return Err(Error::new(
-                Code::Provider,
-                "its droplet was last seen with another token, perhaps of another account",
-            ));
-        }
-        Ok(is_missing)
-    }
-
-    async fn destroy(&self, instance: &Instance) -> Result<()> {
-        let notes: Notes = read(&instance.notes)?;
-        let existed = self.api.delete(&["droplets", &instance.id]).await?;
-        let Some(attempt) = &notes.attempt else { return Ok(()) };
-        if !existed {
-            self.check_account(&notes, &tag_of(attempt)).await?;
-        }
-        // The droplet has gone, so nothing from here on may keep its key from being revoked.
-        if let Some(dns) = &notes.dns
-            && let Err(error) = dns.withdraw(&self.api).await
-        {
-            self.events.warn(format!("its DNS record, {}, may be left: {error}", dns.full_name()));
-        }
-        if let Err(error) = self.delete_tagged(&tag_of(attempt), instance.id.parse().ok().filter(|_| existed)).await {
-            self.events.warn(format!("check that no other droplet has the tag {}: {error}", tag_of(attempt)));
-            return self.discard_login_key(attempt).await;
-        }
-        self.discard_marks(attempt).await
+    async fn power(&self, server: &Server, action: Power) -> Result<()> {
+        let kind = match action {
+            Power::Start => "power_on",
+            Power::Stop => "shutdown",
+            Power::Reboot => "reboot",
+        };
+        self.api.post_once(&["droplets", &server.id, "actions"], &json!({"type": kind})).await.into_result().map(drop)
     }
 
     async fn catalogue(&self, catalogue: Catalogue) -> Result<Vec<Map<String, Value>>> {

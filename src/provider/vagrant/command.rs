@@ -11,7 +11,7 @@ use crate::config::VagrantSettings;
 use crate::durable::Lock;
 use crate::error::{Code, Error, Result};
 use crate::event::Events;
-use crate::provider::process;
+use crate::provider::kit::process;
 
 const LOCK_ERRORS: [&str; 3] = ["MachineActionLockedError", "MachineLocked", "EnvironmentLockedError"];
 const SETTINGS_ERRORS: [&str; 2] = ["NoEnvironmentError", "MachineNotFound"];

@@ -247,6 +247,7 @@ impl Provider for Vagrant {
                 .hint("check that `vagrant ssh` works")
         })?;
         Ok(Some(Access {
+            jump: None,
             destination: Some(config.destination),
             keys: config.keys,
             proxy_command: config.proxy_command,

@@ -1,6 +1,6 @@
 //! provision as an autoscaler's hook, and the examples of that.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::kit::*;
 
@@ -92,44 +92,4 @@ fn the_reactor_example_heeds_only_signed_events() {
     fire(&key, format!("terminate {id}"));
     eventually("it is forgotten", || admin.record(&id).is_null());
     assert_eq!((master.accepted(&id), read(admin.path("calls")).lines().count()), (None, 2));
-}
-
-#[test]
-#[ignore = "needs the lab"]
-fn the_aws_example_on_sample_events_with_a_fake_aws_command() {
-    let (master, host) = (Master::shared(), Host::ready(""));
-    let (admin, instance) = (hooked(&master), format!("i-{}", host.name));
-    admin.append("settings/profiles/hook.toml", "ssh.accept_new_host_key = true");
-    let described = json!({"Reservations": [{"Instances": [{"PrivateIpAddress": host.address}]}]});
-    admin.write_program("bin/aws", &format!("#!/bin/sh\ncase $2 in describe-instances) echo '{described}' ;; *) cat ${{4#*file://}} >>completed; echo >>completed ;; esac"));
-    let action = |transition: &str, instance: &str| {
-        json!({
-            "LifecycleTransition": format!("autoscaling:EC2_INSTANCE_{transition}"), "EC2InstanceId": instance,
-            "AutoScalingGroupName": "web", "LifecycleHookName": "salt", "LifecycleActionToken": "token",
-        })
-    };
-    let through_sns =
-        |message: Value| json!({"Records": [{"Sns": {"Type": "Notification", "Message": message.to_string()}}]});
-    let handle = |event: Value| {
-        admin.write("event", &event.to_string());
-        let handler = repository("examples/hooks/aws/lifecycle_hook.py");
-        let printed = admin.sh(&format!(
-            ": >completed; {} <event >&2 && echo 0 || echo $?; grep -o 'CONTINUE\\|ABANDON' completed || :",
-            handler.display()
-        ));
-        printed.replace('\n', " ")
-    };
-
-    assert_eq!(handle(through_sns(json!({"Event": "autoscaling:TEST_NOTIFICATION"}))), "0");
-    assert_eq!(handle(json!({"Type": "SubscriptionConfirmation", "Message": "You have chosen to subscribe"})), "0");
-    assert_eq!(handle(json!({"source": "aws.autoscaling", "detail": action("LAUNCHING", &instance)})), "0 CONTINUE");
-    assert_eq!(handle(through_sns(action("LAUNCHING", &instance))), "0 CONTINUE");
-    master.hears(&format!("web-{instance}"));
-    assert_eq!(handle(action("LAUNCHING", "i-other")), "3 ABANDON");
-    host.control("stop");
-    admin.append("settings/profiles/hook.toml", "timeout = 1");
-    assert_eq!(handle(action("LAUNCHING", "i-late")), "75");
-    admin.sh("sed -i /^timeout/d settings/profiles/hook.toml");
-    assert_eq!(handle(json!({"Messages": [{"Body": action("TERMINATING", &instance).to_string()}]})), "0 CONTINUE");
-    assert_eq!(master.accepted(&format!("web-{instance}")), None);
 }

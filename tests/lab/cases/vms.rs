@@ -102,3 +102,47 @@ fn vagrant_with_libvirt_brings_the_shipped_environment_up_and_down() {
     assert!(vagrant("destroy -f").contains("minion1: removed"));
     assert_eq!(hypervisor.sh("ls /root/project/.vagrant/provision/machines; virsh list --all --name"), "");
 }
+
+#[test]
+#[ignore = "needs the lab's VMs"]
+fn libvirt_takes_a_cloud_image_to_a_ping_and_back() {
+    let (master, hypervisor) = (Master::shared(), Host::up("--init none --layer hypervisor", ""));
+    let admin = Admin::of(&master).in_the_lab();
+    admin.knows(&hypervisor);
+    let image = output(script("libvirt").args([&hypervisor.name, "--cloud"]));
+    // The lab's own machine has no virsh, so the hypervisor's is run, with any file copied to it.
+    let wrapper = format!(
+        r#"#!/bin/sh -e
+        for word; do [ "$last" != --file ] || cp --parents --sparse=always "$word" {root}; last=$word; done
+        exec {host} exec {name} virsh "$@""#,
+        root = hypervisor.path("/"),
+        host = repository("tests/lab/bin/host").display(),
+        name = hypervisor.name,
+    );
+    let virsh = admin.write_program("virsh", &wrapper);
+    let run_virsh =
+        |words: &str| Ran::of(admin.program("sh").args(["-c", &format!("{virsh} -q -c qemu:///system {words}")]));
+    cloud::virsh::speaks_as_virsh(|words, file| {
+        run_virsh(&format!("{words} {}", if file.is_empty() { String::new() } else { admin.write("given", file) }))
+    });
+
+    let provider = format!(
+        "[sky]\ndriver = 'libvirt'\nvirsh = '{virsh}'\nurl = 'qemu+ssh://root@{}/system'\nimage_file = '{image}'\ncores = 1
+        kernel = '/root/kernel'\ninitrd = '/root/initrd'\nkernel_args = 'root=/dev/vda console=ttyS0 quiet mitigations=off'
+        wait_for_ip_timeout = '20m'\nwait = '20m'\nanswer_timeout = '20m'\nssh.idle_timeout = '10m'\nminion.master = '{}'
+        [local]\nextends = 'sky'\nurl = 'qemu:///system'",
+        hypervisor.address, master.address
+    );
+    admin.write("settings/providers/sky.toml", &provider);
+    admin.write("settings/profiles/cloud.toml", "[cloud]\nprovider = 'sky'");
+    for list in ["sizes", "locations"] {
+        assert!(!admin.run(&format!("--list-{list} local")).exits(0).reports().is_empty());
+    }
+    println!("{}", admin.run("-p cloud guest -v").is("enrolled").never_says("trusting"));
+    assert_eq!(master.job("guest", &["--timeout=600", "grains.get", "host"]), "guest");
+    assert_eq!(admin.run("instances sky").exits(0).column("standing"), serde_json::json!(["tracked"]));
+    admin.run("power stop guest").is("updated");
+    admin.run("-d -y guest").is("destroyed");
+    assert_eq!(run_virsh("list --all --name").exits(0).stdout.trim(), "");
+    assert!(run_virsh("vol-list default").exits(0).stdout.trim().lines().all(|line| line.contains("provision-base-")));
+}

@@ -1,6 +1,7 @@
 //! What the tests are made of: masters, hosts, and an admin who runs `provision`.
 
 mod admin;
+pub mod cloud;
 mod disk;
 mod host;
 mod master;

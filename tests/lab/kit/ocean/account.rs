@@ -18,6 +18,7 @@ pub type Reply = (u16, Value);
 pub struct Account {
     pub boot: Boot,
     pub limit: usize,
+    pub ignores_shutdown: bool,
     pub droplets: Vec<Droplet>,
     pub keys: Vec<Value>,
     pub records: Vec<Value>,
@@ -28,6 +29,11 @@ pub struct Account {
 
 pub fn refusal(status: u16, message: &str) -> Reply {
     (status, json!({"id": "refused", "message": message}))
+}
+
+pub fn md5_fingerprint(key: &str) -> String {
+    let blob = BASE64_STANDARD.decode(key.split_whitespace().nth(1).unwrap()).unwrap();
+    md5::compute(blob).map(|byte| format!("{byte:02x}")).join(":")
 }
 
 fn missing() -> Reply {
@@ -63,7 +69,17 @@ fn get_or_delete(method: &str, key: &str, items: &mut Vec<Value>, name: &str) ->
 impl Account {
     pub fn new(boot: Boot) -> Self {
         let (droplets, records, tags, failed_actions) = Default::default();
-        Self { boot, limit: 100, droplets, keys: catalogue::keys(), records, tags, failed_actions, last_id: 1000 }
+        Self {
+            boot,
+            limit: 100,
+            ignores_shutdown: false,
+            droplets,
+            keys: catalogue::keys(),
+            records,
+            tags,
+            failed_actions,
+            last_id: 1000,
+        }
     }
 
     fn next_id(&mut self) -> u64 {
@@ -100,6 +116,13 @@ impl Account {
                 page("droplets", self.droplets.iter().filter_map(Droplet::as_member).collect(), query)
             }
             (_, ["droplets", id]) => self.droplet(method, id.parse().unwrap()),
+            ("POST", ["droplets", id, "actions"]) => {
+                let Some(droplet) = self.droplets.iter_mut().find(|it| it.id.to_string() == *id) else {
+                    return missing();
+                };
+                droplet.is_off = body["type"] == "shutdown" && !self.ignores_shutdown;
+                (201, json!({"action": {"id": 1, "status": "in-progress", "type": body["type"]}}))
+            }
             ("GET", ["actions", id]) => {
                 let id: u64 = id.parse().unwrap();
                 (
@@ -130,9 +153,7 @@ impl Account {
     }
 
     pub fn add_key(&mut self, body: &Value) -> Reply {
-        let blob =
-            BASE64_STANDARD.decode(body["public_key"].as_str().unwrap().split_whitespace().nth(1).unwrap()).unwrap();
-        let fingerprint = md5::compute(blob).map(|byte| format!("{byte:02x}")).join(":");
+        let fingerprint = md5_fingerprint(body["public_key"].as_str().unwrap());
         if self.keys.iter().any(|key| key["fingerprint"] == fingerprint) {
             return refusal(422, "SSH Key is already in use on your account");
         }
@@ -180,7 +201,9 @@ impl Account {
 
     fn droplet(&mut self, method: &str, id: u64) -> Reply {
         let Some(index) = self.droplets.iter().position(|droplet| droplet.id == id) else { return missing() };
-        if method == "DELETE" {
+        if method == "DELETE" && self.droplets[index].is_protected {
+            return refusal(403, "You are not authorized to perform this operation");
+        } else if method == "DELETE" {
             self.droplets.remove(index);
             return (204, Value::Null);
         }

@@ -14,6 +14,8 @@ pub enum Boot {
     Never,
     /// The create action fails, and the droplet is never seen.
     Fails,
+    /// No host, but it becomes active, with an address.
+    Hollow,
     /// A few shell lines do what cloud-init would do with the keys.
     Light,
     CloudInit,
@@ -24,6 +26,9 @@ pub struct Droplet {
     pub request: Value,
     /// How often it was asked for by id: it is unknown at first, then active with no address.
     pub looks: u32,
+    pub is_off: bool,
+    pub is_protected: bool,
+    is_hollow: bool,
     host: Arc<OnceLock<Host>>,
     booting: Option<JoinHandle<()>>,
 }
@@ -32,7 +37,7 @@ fn write(path: &str, text: &str) -> String {
     format!("mkdir -p $(dirname {path}); (umask 077; printf %s '{}' >{path})\n", text.replace('\'', r"'\''"))
 }
 
-fn light_setup(user_data: &str, logins: &[String]) -> String {
+pub fn light_setup(user_data: &str, logins: &[String]) -> String {
     let mut setup = write("/root/.ssh/authorized_keys", &logins.join("\n"));
     if let Some(config) = user_data.lines().find_map(|line| serde_json::from_str::<Value>(line).ok()) {
         for (file, key) in [("", "ed25519_private"), (".pub", "ed25519_public")] {
@@ -56,7 +61,7 @@ impl Droplet {
     pub fn new(id: u64, request: Value, logins: &[String], boot: Boot) -> Self {
         let (host, user_data) = (Arc::new(OnceLock::new()), request["user_data"].as_str().unwrap_or_default());
         let recipe = match boot {
-            Boot::Never | Boot::Fails => None,
+            Boot::Never | Boot::Fails | Boot::Hollow => None,
             Boot::Light => Some(("--init none", light_setup(user_data, logins))),
             Boot::CloudInit => Some(("--layer cloud-init", cloud_init_setup(user_data, logins))),
         };
@@ -64,7 +69,16 @@ impl Droplet {
         let booting = recipe.map(|(options, setup)| {
             std::thread::spawn(move || drop(slot.set(Host::up(&format!("--layer agent --no-login {options}"), &setup))))
         });
-        Self { id, request, looks: 0, host, booting }
+        Self {
+            id,
+            request,
+            looks: 0,
+            is_off: false,
+            is_protected: false,
+            is_hollow: boot == Boot::Hollow,
+            host,
+            booting,
+        }
     }
 
     pub fn host(&self) -> Arc<OnceLock<Host>> {
@@ -90,11 +104,13 @@ impl Droplet {
                 vec![network("private", &host.address), network("public", "10.77.250.1")]
             }
             Some(host) => vec![network("private", "10.77.250.1"), network("public", &host.address)],
+            None if self.is_hollow => vec![network("public", "10.77.250.1")],
             None => Vec::new(),
         };
         json!({
             "id": self.id, "name": self.request["name"], "memory": 1024, "vcpus": 1, "disk": 25, "locked": false,
-            "status": if self.host.get().is_some() { "active" } else { "new" }, "created_at": "2026-01-01T00:00:00Z",
+            "status": if self.is_off { "off" } else if self.is_hollow || self.host.get().is_some() { "active" } else { "new" },
+            "created_at": "2026-01-01T00:00:00Z",
             "features": [], "backup_ids": [], "next_backup_window": null, "snapshot_ids": [], "volume_ids": [],
             "image": catalogue::images().pop(), "size": catalogue::sizes().pop(), "size_slug": self.request["size"],
             "region": catalogue::regions().pop(), "networks": {"v4": networks, "v6": []},

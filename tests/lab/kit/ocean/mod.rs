@@ -1,6 +1,7 @@
 //! A fake DigitalOcean on loopback, whose droplets are lab hosts.
 
 mod account;
+mod back_door;
 mod catalogue;
 mod droplet;
 mod spec;
@@ -14,9 +15,10 @@ use axum::http::{HeaderMap, Method, Uri};
 use axum::response::Response;
 use serde_json::{Value, json};
 
+pub use self::account::md5_fingerprint;
 use self::account::{Account, Reply, refusal};
 pub use self::catalogue::VPC;
-pub use self::droplet::Boot;
+pub use self::droplet::{Boot, light_setup};
 pub use self::spec::SPEC;
 use super::{Admin, Host, LAB, Server, eventually, read};
 
@@ -33,7 +35,7 @@ pub enum Fault {
     Stall,
 }
 
-type Saboteur = Box<dyn FnMut(&str) -> Option<Fault> + Send>;
+pub type Saboteur = Box<dyn FnMut(&str) -> Option<Fault> + Send>;
 
 pub struct State {
     pub account: Account,

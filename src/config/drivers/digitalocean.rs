@@ -1,14 +1,11 @@
 //! The settings of the DigitalOcean driver, under our names and salt-cloud's.
 
-use std::net::IpAddr;
-use std::path::PathBuf;
-use std::time::Duration;
-
 use reqwest::Url;
 
-use super::node::Node;
-use super::read::{CommaList, FromNode};
-use super::secret_source::SecretSource;
+use super::cloud::{CloudSettings, api_root, names};
+use crate::config::node::Node;
+use crate::config::read::{CommaList, FromNode};
+use crate::config::secret_source::SecretSource;
 use crate::error::Result;
 
 #[rustfmt::skip]
@@ -40,12 +37,8 @@ pub struct DigitalOceanSettings {
     pub private_networking: bool,
     /// Keys in the account, by name, id or fingerprint.
     pub account_keys: Vec<String>,
-    pub interface: Interface,
-    pub user_data: Option<UserData>,
     pub dns: Option<DnsSettings>,
-    pub address_timeout: Duration,
-    pub poll_interval: Duration,
-    pub lost_reply_timeout: Duration,
+    pub cloud: CloudSettings,
     pub group: Option<Group>,
 }
 
@@ -55,18 +48,6 @@ pub enum Group {
     Tag(String),
     /// By name or id.
     Pool(String),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Interface {
-    Public,
-    Private,
-}
-
-#[derive(Debug, Clone)]
-pub enum UserData {
-    Text(String),
-    File(PathBuf),
 }
 
 /// What is left out comes from the machine's name.
@@ -79,20 +60,15 @@ pub struct DnsSettings {
 impl DigitalOceanSettings {
     pub(super) fn read(node: &Node) -> Result<Self> {
         let flag = |keys: &[&str]| node.get_any(keys).map(Option::unwrap_or_default);
-        let seconds = |key, default| node.get(key).map(|set| set.unwrap_or(Duration::from_secs(default)));
         let variable = TOKEN_VARIABLES.into_iter().find(|name| std::env::var_os(name).is_some());
         let dns = DnsSettings { domain: node.get("dns_domain")?, hostname: node.get("dns_hostname")? };
         let wants_dns = node.get("create_dns_record")?.unwrap_or(dns.domain.is_some() || dns.hostname.is_some());
 
-        let mut account_keys = Vec::from_iter(node.get::<String>("ssh_key_name")?);
-        for key in ["ssh_keys", "ssh_key_names"] {
-            account_keys.extend(node.get(key)?.into_iter().flat_map(|CommaList(names)| names));
-        }
         Ok(Self {
             token: (node.get_any(&["token", "personal_access_token"])?)
                 .unwrap_or_else(|| SecretSource::Env(variable.unwrap_or(TOKEN_VARIABLES[0]).into())),
-            api_root: (node.get("api_root")?)
-                .map_or_else(|| "https://api.digitalocean.com/v2".parse().expect("a valid URL"), |ApiRoot(url)| url),
+            api_root: api_root(node)?
+                .unwrap_or_else(|| "https://api.digitalocean.com/v2".parse().expect("a valid URL")),
             image: node.get("image")?.unwrap_or_else(|| "debian-13-x64".into()),
             size: node.get("size")?.unwrap_or_else(|| "s-1vcpu-1gb".into()),
             region: node.get_any(&["region", "location"])?,
@@ -102,51 +78,15 @@ impl DigitalOceanSettings {
             backups: flag(&["backups", "backups_enabled"])?,
             monitoring: flag(&["monitoring"])?,
             private_networking: flag(&["private_networking"])?,
-            account_keys,
-            interface: node.get("ssh_interface")?.unwrap_or(Interface::Public),
-            user_data: match node.last_of(&["user_data", "user_data_file", "userdata_file"]) {
-                Some("user_data") => node.get("user_data")?.map(UserData::Text),
-                Some(key) => node.get(key)?.map(UserData::File),
-                None => None,
-            },
+            account_keys: [Vec::from_iter(node.get("ssh_key_name")?), names(node, &["ssh_keys", "ssh_key_names"])?]
+                .concat(),
             dns: wants_dns.then_some(dns),
-            address_timeout: seconds("wait_for_ip_timeout", 600)?,
-            poll_interval: seconds("wait_for_ip_interval", 5)?.max(Duration::from_millis(100)),
-            lost_reply_timeout: seconds("lost_reply_timeout", 45)?,
+            cloud: CloudSettings::read(node)?,
             group: match node.last_of(&["sync_tag", "sync_pool"]) {
                 Some("sync_tag") => node.get("sync_tag")?.map(Group::Tag),
                 _ => node.get("sync_pool")?.map(Group::Pool),
             },
         })
-    }
-}
-
-impl FromNode for Interface {
-    fn from_node(node: &Node) -> Result<Self, String> {
-        match String::from_node(node)?.as_str() {
-            "public" | "public_ips" => Ok(Self::Public),
-            "private" | "private_ips" => Ok(Self::Private),
-            _ => Err("must be \"public\" or \"private\"".into()),
-        }
-    }
-}
-
-struct ApiRoot(Url);
-
-impl FromNode for ApiRoot {
-    fn from_node(node: &Node) -> Result<Self, String> {
-        let url = Url::from_node(node)?;
-        let host = url.host_str().unwrap_or_default();
-        let is_near = match host.trim_matches(['[', ']']).parse() {
-            Ok(IpAddr::V4(address)) => address.is_loopback() || address.is_private(),
-            Ok(IpAddr::V6(address)) => address.is_loopback(),
-            Err(_) => host == "localhost",
-        };
-        if url.scheme() == "https" || is_near {
-            Ok(Self(url))
-        } else {
-            Err("must be an https URL, or the token would cross the internet in the clear".into())
-        }
     }
 }
 

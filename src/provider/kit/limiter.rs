@@ -1,6 +1,8 @@
 //! Keeps all of an account's requests within its rate limits.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use reqwest::header::HeaderMap;
@@ -9,21 +11,35 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::error::{Code, Error, Result};
 
-/// DigitalOcean allows 250.
-const PER_MINUTE: usize = 240;
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
-#[derive(Default)]
+#[derive(Clone, Copy)]
+pub struct Rate {
+    pub per_minute: usize,
+    /// `ratelimit-reset` is when the next request may come, and not when all of them may.
+    pub waits_for_reset: bool,
+}
+
 pub struct Limiter {
+    rate: Rate,
     /// When the latest requests were sent. Waiters queue on this lock, so they are served in turn.
     sent: Mutex<VecDeque<Instant>>,
     closed_until: std::sync::Mutex<Option<Instant>>,
+    /// The latest reply said that there is no room, so those who wait go one a second.
+    is_scarce: AtomicBool,
 }
 
 impl Limiter {
+    pub fn new(rate: Rate) -> Self {
+        Self { rate, sent: Mutex::default(), closed_until: Default::default(), is_scarce: false.into() }
+    }
+
     pub async fn turn(&self) -> Result<()> {
         let mut sent = self.sent.lock().await;
-        if sent.len() == PER_MINUTE {
+        if let Some(latest) = sent.back().filter(|_| self.is_scarce.load(Relaxed)) {
+            sleep_until(*latest + Duration::from_secs(1)).await;
+        }
+        if sent.len() == self.rate.per_minute {
             sleep_until(sent[0] + Duration::from_secs(60)).await;
             sent.pop_front();
         }
@@ -48,7 +64,9 @@ impl Limiter {
     pub fn heed(&self, headers: &HeaderMap, throttled: bool) {
         let number = |name| headers.get(name)?.to_str().ok()?.trim().parse::<u64>().ok();
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let until_reset = (number("ratelimit-reset").filter(|_| number("ratelimit-remaining") == Some(0)))
+        let is_used_up = number("ratelimit-remaining") == Some(0);
+        self.is_scarce.store(throttled || is_used_up, Relaxed);
+        let until_reset = (number("ratelimit-reset").filter(|_| is_used_up && self.rate.waits_for_reset))
             .map(|reset| Duration::from_secs(reset).saturating_sub(now));
         let asked = number("retry-after").map(Duration::from_secs).or(until_reset);
         let wait = asked.max(throttled.then_some(Duration::from_secs(1)));
@@ -61,22 +79,34 @@ impl Limiter {
 mod tests {
     use super::*;
 
+    const RATE: Rate = Rate { per_minute: 240, waits_for_reset: true };
+
+    #[tokio::test(start_paused = true)]
+    async fn a_bucket_that_refills_is_drawn_on_once_a_second() {
+        let (limiter, began) = (Limiter::new(Rate { waits_for_reset: false, ..RATE }), Instant::now());
+        limiter.heed(&headers(&[("ratelimit-remaining", 0), ("ratelimit-reset", u32::MAX.into())]), true);
+        for second in 1..5 {
+            limiter.turn().await.unwrap();
+            assert_eq!(began.elapsed().as_secs(), second);
+        }
+    }
+
     fn headers(pairs: &[(&'static str, u64)]) -> HeaderMap {
         pairs.iter().map(|(name, value)| (name.parse().unwrap(), (*value).into())).collect()
     }
 
     #[tokio::test(start_paused = true)]
     async fn no_minute_has_more_than_the_limit() {
-        let (limiter, began) = (Limiter::default(), Instant::now());
+        let (limiter, began) = (Limiter::new(RATE), Instant::now());
         for number in 0..1000 {
             limiter.turn().await.unwrap();
-            assert_eq!(began.elapsed().as_secs(), number / PER_MINUTE as u64 * 60);
+            assert_eq!(began.elapsed().as_secs(), number / 240 * 60);
         }
     }
 
     #[tokio::test(start_paused = true)]
     async fn the_headers_hold_requests_back_but_not_for_ever() {
-        let (limiter, began) = (Limiter::default(), Instant::now());
+        let (limiter, began) = (Limiter::new(RATE), Instant::now());
         let in_an_hour = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() + 3600;
         limiter
             .heed(&headers(&[("retry-after", 7), ("ratelimit-remaining", 9), ("ratelimit-reset", in_an_hour)]), true);

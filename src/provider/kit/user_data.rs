@@ -2,19 +2,24 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use secrecy::ExposeSecret;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use crate::config::{UserData, read_text};
 use crate::error::{Code, Error, Result};
 use crate::keygen::SshKeyPair;
 use crate::model::random_token;
 
-const LARGEST: usize = 64 << 10;
-
-pub fn compose(own: Option<&UserData>, host_key: &SshKeyPair) -> Result<String> {
+/// `ours` is more cloud-config of our own, and `largest` the cloud's limit in bytes.
+pub fn compose(
+    own: Option<&UserData>,
+    host_key: &SshKeyPair,
+    mut ours: Map<String, Value>,
+    largest: usize,
+) -> Result<String> {
     let keys =
         json!({"ed25519_private": host_key.private.expose_secret(), "ed25519_public": host_key.public.to_string()});
-    let ours = format!("#cloud-config\n{}\n", json!({"ssh_deletekeys": true, "ssh_keys": keys}));
+    ours.extend([("ssh_deletekeys".into(), true.into()), ("ssh_keys".into(), keys)]);
+    let ours = format!("#cloud-config\n{}\n", Value::from(ours));
     let theirs = match own {
         Some(UserData::Text(text)) => text.clone(),
         Some(UserData::File(path)) => read_text(path)?,
@@ -33,10 +38,14 @@ pub fn compose(own: Option<&UserData>, host_key: &SshKeyPair) -> Result<String> 
          --{boundary}\n{}\n--{boundary}\nContent-Type: text/cloud-config\n\n{ours}\n--{boundary}--\n",
         part(&theirs)?
     );
-    if whole.len() > LARGEST {
+    if whole.len() > largest {
         return Err(Error::new(
             Code::Settings,
-            format!("with the host key, the user-data has {} bytes, over DigitalOcean's 64 KiB", whole.len()),
+            format!(
+                "with the host key, the user-data has {} bytes, over the limit of {} KiB",
+                whole.len(),
+                largest >> 10
+            ),
         )
         .hint("shorten it, or leave that work to Salt"));
     }
@@ -62,8 +71,10 @@ fn part(theirs: &str) -> Result<String> {
 mod tests {
     use super::*;
 
+    const LARGEST: usize = 64 << 10;
+
     fn composed(text: &str) -> Result<String> {
-        compose(Some(&UserData::Text(text.into())), &crate::keygen::mint_ssh_key())
+        compose(Some(&UserData::Text(text.into())), &crate::keygen::mint_ssh_key(), Map::new(), LARGEST)
     }
 
     #[test]
