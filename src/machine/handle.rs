@@ -82,6 +82,7 @@ pub(super) fn succeeded(doing: &str, reply: Reply) -> Result<Reply> {
         Code::AgentWontRun,
         Code::Extension,
         Code::NoAnswer,
+        Code::MachineTaken,
     ];
     let code = known.into_iter().find(|code| reply.get("error") == Some(code.name())).unwrap_or(Code::Machine);
     if reply.noise().any(|line| line.contains("No space left on device") || line.contains("Disk quota exceeded")) {

@@ -353,6 +353,7 @@ impl Host {
                 | "go_back_on_failure"
                 | "keep_edits"
                 | "link_commands"
+                | "refuse_overruled"
                 | "rotate_minion_log"
                 | "withdraw_jobs"
                 | "end_removal"

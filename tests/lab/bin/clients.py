@@ -65,10 +65,11 @@ def aws(url):
 
     key = {"aws_access_key_id": "made-up", "aws_secret_access_key": "made-up"}
     iam, ec2, ssm = (boto3.client(name, "eu-west-1", endpoint_url=url, **key) for name in ("iam", "ec2", "ssm"))
-    iam.create_user(UserName="lab")
+    user = iam.create_user(UserName="lab")["User"]["Arn"]
     policy = {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "*", "Resource": "*"}]}
     iam.put_user_policy(UserName="lab", PolicyName="all", PolicyDocument=json.dumps(policy))
-    iam.create_role(RoleName="boss", AssumeRolePolicyDocument="{}")
+    trust = {"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": {"AWS": user}}
+    iam.create_role(RoleName="boss", AssumeRolePolicyDocument=json.dumps({**policy, "Statement": [trust]}))
     iam.put_role_policy(RoleName="boss", PolicyName="all", PolicyDocument=json.dumps(policy))
     vpc = ec2.create_vpc(CidrBlock="10.99.0.0/16")["Vpc"]["VpcId"]
     subnet = ec2.create_subnet(VpcId=vpc, CidrBlock="10.99.0.0/24")["Subnet"]["SubnetId"]

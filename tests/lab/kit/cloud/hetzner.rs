@@ -100,7 +100,7 @@ fn create(world: &mut World, body: Value) -> Response {
     let (name, user_data) = (body["name"].as_str().unwrap().to_owned(), body["user_data"].as_str().unwrap_or_default());
     let find = |kind, wanted: &Value| {
         let is_it =
-            |it: &Value| it["name"] == *wanted || it["id"].as_u64() == wanted.as_str().and_then(|id| id.parse().ok());
+            |it: &Value| it["name"] == *wanted || it["id"] == *wanted || wanted.as_str() == Some(&it["id"].to_string());
         catalogue(kind).unwrap().into_iter().find(is_it).unwrap()
     };
     let keys =
