@@ -171,12 +171,12 @@ rotate_logs() {
   done
   put_file "$file" 644 "$OUR_MARK
 $* {
-  weekly
-  rotate 7
-  compress
-  missingok
-  notifempty
-  create
+weekly
+rotate 7
+compress
+missingok
+notifempty
+create
 }
 "
 }

@@ -10,7 +10,7 @@ macro_rules! scripts {
 }
 
 pub(super) static LIBRARY: LazyLock<String> = LazyLock::new(|| {
-    let shell = scripts![
+    let shell = compact(scripts![
         "common.sh",
         "disk.sh",
         "guards.sh",
@@ -31,13 +31,13 @@ pub(super) static LIBRARY: LazyLock<String> = LazyLock::new(|| {
         "master.sh",
         "host-key.sh",
         "actions.sh"
-    ];
+    ]);
     format!("{shell}\nCHECKS={}\nEXTEND={}", quote(scripts!["checks.py"]), quote(scripts!["extend.py"]))
 });
 
 /// The same for a machine that is reached over Salt.
 pub(super) static WATCHDOG_LIBRARY: LazyLock<String> =
-    LazyLock::new(|| format!("{}\n{}", *LIBRARY, scripts!["watchdog.sh", "spare-key.sh"]));
+    LazyLock::new(|| format!("{}\n{}", *LIBRARY, scripts!["watchdog.sh", "spare-key.sh", "follower.sh"]));
 
 /// What `Sighting` reads, as a script that needs nothing else.
 pub(super) fn inspection() -> String {
@@ -60,13 +60,14 @@ fn examining(inspection: Call, publish_port: u16) -> String {
     whole(functions, &inspection.then("examine", &[scripts!["examine.py"], &publish_port.to_string()]))
 }
 
-/// It may be read from standard input, which its commands must leave alone. Each minion sends its job back with the
-/// answer, so comments are left out.
+/// It may be read from standard input, which its commands must leave alone.
 fn whole(functions: &str, call: &Call) -> String {
-    let lines = functions.lines().map(str::trim_start).filter(|line| !line.is_empty() && !line.starts_with('#'));
-    format!(
-        "set +e\n{}{{\n{}}} </dev/null 2>/dev/null\nexit 0\n",
-        String::from_iter(lines.flat_map(|line| [line, "\n"])),
-        call.text()
-    )
+    format!("set +e\n{}{{\n{}}} </dev/null 2>/dev/null\nexit 0\n", compact(functions), call.text())
+}
+
+/// Without comments, blank lines or indents, also inside quotes. Every login is sent the library, and each minion sends
+/// its job back with the answer.
+fn compact(shell: &str) -> String {
+    let lines = shell.lines().map(str::trim_start).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    lines.flat_map(|line| [line, "\n"]).collect()
 }
