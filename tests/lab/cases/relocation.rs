@@ -8,7 +8,7 @@ use crate::kit::*;
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_mixed_estate_is_upgraded_in_waves_rekeyed_and_moved_with_no_ssh() {
+fn full_a_mixed_estate_is_upgraded_in_waves_rekeyed_and_moved_with_no_ssh() {
     let (old, new, repository) = (Master::signing(VERSION, &[]), Master::up(VERSION, &[]), Repository::up());
     let service = Service::of(&Admin::of(&old));
     let (admin, ids, hosts) =
@@ -40,7 +40,7 @@ fn a_mixed_estate_is_upgraded_in_waves_rekeyed_and_moved_with_no_ssh() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_move_that_fails_or_is_killed_falls_back() {
+fn full_a_move_that_fails_or_is_killed_falls_back() {
     let (scene, new) = (cut_off(&Master::shared(), Host::ready(""), ""), Master::signing(VERSION, &[]));
     let (Scene { master, host, admin }, id) = (&scene, scene.id());
     let moving = format!("move {id} --to {}", new.path("etc/salt"));
