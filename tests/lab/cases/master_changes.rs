@@ -192,7 +192,11 @@ fn signs_over_salt(version: &str) {
     }
     admin.run("master sign").is("updated");
     verify(true);
-    hosts.iter().for_each(|(host, id)| super::over_salt::is_settled(master, host, id));
+    for (host, id) in hosts {
+        // The job that dismisses a watchdog may be lost in the restarts. It then stays for `confirm_timeout`.
+        host.sh("for _ in $(seq 300); do [ -e /run/provision-watchdog ] || break; sleep 1; done");
+        super::over_salt::is_settled(master, host, id);
+    }
     admin.run("status --all --timeout 1m").exits(0);
 }
 
