@@ -27,7 +27,7 @@ fn files_and_commands_run_once_in_order_and_a_failure_is_undone() {
                 preflight_cmds:\n  - cat /etc/motd >/var/order\n  - 'test -e /var/go # {MARKER}'\n\
                 start_action: cmd.run 'echo action >>/var/order'\n\
                 inline_script:\n  - exit 3\n  - echo \"it's inline\" >>/var/order; sleep 600 &\n\
-                shutdown_on_destroy: true\nremove_config_on_destroy: false\ntty: true\nwol_boot_wait: 9"
+                shutdown_on_destroy: true\nremove_config_on_destroy: false\ntty: true\nsmb_port: 9"
             )
         },
     );
@@ -44,7 +44,7 @@ fn files_and_commands_run_once_in_order_and_a_failure_is_undone() {
         .is("enrolled")
         .says("ended with status 3")
         .says("no effect: tty")
-        .says("`wol_boot_wait` is not carried out");
+        .says("`smb_port` is not carried out");
     scene.run("-p p").is("unchanged");
     assert_eq!(host.sh("cat /var/order; stat -c %a /etc/motd; wc -c </opt/empty"), "new\naction\nit's inline\n600\n0");
     assert_eq!(host.sh("cat /srv/new/tree/in*/* | md5sum"), admin.sh("cat tree/in*/* | md5sum"));
