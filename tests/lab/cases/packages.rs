@@ -57,7 +57,7 @@ fn enrols_from_a_repository(kind: Kind) {
     unharmed(&scene, kind, || drop(scene.enrol(&format!("{flags} --set agent.lock_timeout=1s")).fails(75, "busy")));
 
     let running = scene.admin.start(&scene.enrolment(&flags));
-    eventually("it waits for the lock", || scene.host.test("ls /var/lib/provision-packages/new/salt-minion*"));
+    eventually("it waits for the lock", || scene.host.test("ls /var/lib/provision-packages/*/salt-minion*"));
     std::thread::sleep(std::time::Duration::from_secs(5));
     drop(lock);
     running.finish().is("enrolled");
