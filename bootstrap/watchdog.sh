@@ -44,7 +44,9 @@ keep_watch() {
       worker='' heard=$now
     fi
     [ -n "$worker" ] || attend
-    sleep 0.03 2>/dev/null || sleep 1
+    # Each sleep is a process, which a busy machine feels.
+    if [ -n "$worker" ]; then nap=0.3; else nap=0.1; fi
+    sleep $nap 2>/dev/null || sleep 1
   done
 }
 

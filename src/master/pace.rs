@@ -24,9 +24,9 @@ impl Pace {
         Self { due: Duration::from_secs(6).min(limit / 2), interval: PATIENT, ..Self::at_once(limit) }
     }
 
-    /// For a job that may take some seconds on the minion.
-    pub fn unhurried(limit: Duration) -> Self {
-        Self { interval: PATIENT + SOON * 2, ..Self::at_once(limit) }
+    /// For a job that may take `job_time` on the minion.
+    pub fn unhurried(limit: Duration, job_time: Duration) -> Self {
+        Self { interval: job_time.max(PATIENT) + SOON * 2, ..Self::at_once(limit) }
     }
 
     /// For a minion that has been silent for `waited` already.

@@ -12,8 +12,9 @@ use crate::master::{Master, Pace, Question};
 use crate::model::{MinionId, PublicPem, random_token};
 use crate::ssh::{Call, Reply, STEP_TIMEOUT};
 
-/// In seconds: how long one job waits on the machine for a call's reply.
+/// In seconds: how long one job waits on the machine for a call's reply, at first and at most.
 const COURIER_WAIT: u64 = 5;
+const LONGEST_COURIER_WAIT: u64 = 30;
 /// How long a clone gets to answer too.
 const TWIN_WAIT: Duration = Duration::from_secs(1);
 /// Any minion can forge a failure, so the real answer gets this long to follow one.
@@ -60,7 +61,7 @@ impl SaltRelay {
             }
             (line.number, line.is_up) = (line.number + 1, false);
         }
-        self.exchange(Some(call), wait, Pace::unhurried).await
+        self.exchange(Some(call), wait, unhurried(wait)).await
     }
 
     async fn await_reply(&self, mut reply: Option<Reply>, limit: Duration) -> Result<Reply> {
@@ -75,13 +76,18 @@ impl SaltRelay {
                     let message = format!("a step on the machine took over {}", humantime::format_duration(limit));
                     return Err(Error::new(Code::TimedOut, message).hint("check its load and its disk"));
                 }
-                None => reply = self.exchange(None, COURIER_WAIT, Pace::unhurried).await?,
+                None => {
+                    // Each job slows the call that it asks after, but the watchdog must go on hearing from us.
+                    let most = self.line().patience.min(self.confirm_timeout).as_secs() / 3;
+                    let wait = (began.elapsed().as_secs() + 10).min(most).clamp(COURIER_WAIT, LONGEST_COURIER_WAIT);
+                    reply = self.exchange(None, wait, unhurried(wait)).await?;
+                }
             }
         }
     }
 
     /// One job there and back, about the latest call.
-    async fn exchange(&self, call: Option<&Call>, wait: u64, pace: fn(Duration) -> Pace) -> Result<Option<Reply>> {
+    async fn exchange(&self, call: Option<&Call>, wait: u64, pace: impl Fn(Duration) -> Pace) -> Result<Option<Reply>> {
         let line = self.line().clone();
         let machine = line.heard.as_ref().map(|(machine, _)| machine.as_str());
         let mut order = Order::closing(&line.session);
@@ -130,6 +136,10 @@ impl SaltRelay {
             }
         }
     }
+}
+
+fn unhurried(wait: u64) -> impl Fn(Duration) -> Pace {
+    move |limit| Pace::unhurried(limit, Duration::from_secs(wait))
 }
 
 /// The first sealed answer, or else the last return that was none. A master that is restarting is waited for.
