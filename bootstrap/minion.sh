@@ -20,6 +20,9 @@ take_over() {
     ! exists "$path" || cp -Rp "$path" "$backup/$(echo "${path#"$CONFIG"/}" | sed 's|^/||; s|/|-|g')"
   done
   say backup "$backup"
+  # First, so that an undo comes to them when they are empty.
+  make_folder "$DROP_INS"
+  make_folder "$PKI" 700
   foreign_config | while IFS= read -r file; do displace "$file"; done
   for path in "$DROP_INS/_schedule.conf" "$MINION_CACHE" "$PKI/master_sign.pub" "$PKI/minion_master.pub"; do
     displace "$path"
