@@ -14,6 +14,7 @@ CONFIG=/etc/salt
 AGENT_POINTER=$CONFIG/.provision-agent-folder
 ROOTS_HOME=~root
 EXTENSIONS=$CONFIG/.provision-extensions
+LEAVE_SCRIPT=$CONFIG/provision-leave
 PROXY=
 SERVICE=salt-minion
 MAIN_CONFIG=$CONFIG/minion

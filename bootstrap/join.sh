@@ -1,35 +1,13 @@
 # shellcheck shell=sh disable=SC2154
 # The machine's side of a join. Each reply of the service is calls to the other scripts, and `next STEP`; what
-# they print goes back to it. $t is the token, and $URL and $PIN are the service's address and key.
+# they print goes back to it. $t is the token, if there is one, and $URL and $PIN are the service's address and key.
 
-WORK=/run/provision-join.$$
 WAITING_KEY=$RUN_FOLDER/minion
 
-# fetch PATH CURL_OPTION...: the pin stands in for a certificate. The token is in no process's arguments.
-fetch() {
-  route=$1
-  shift
-  printf 'Authorization: Bearer %s\n' "$t" |
-    curl -q -gsSk --pinnedpubkey "$PIN" -H @- -H Expect: --connect-timeout 10 "$@" "$URL/v1/$route"
-}
-
-# ask STEP SECONDS: gets the next orders, and goes on trying for SECONDS.
+# ask STEP SECONDS: gets the next orders.
 ask() {
-  last_try=$(($(date +%s) + $2))
   cat "$WORK/earlier" "$WORK/latest" >"$WORK/report"
-  while :; do
-    : >"$WORK/orders"
-    answer=$(fetch "$1" -m 90 --data-binary "@$WORK/report" -o "$WORK/orders" -w '%{http_code}' 2>"$WORK/trouble")
-    case $?-$answer in
-      90-*) echo 'fail bad_token "the service has another key than the one in this line" "ask for a new line"' >"$WORK/orders" ;;
-      0-408 | 0-429 | 0-503 | [!0]*) : >"$WORK/orders" ;;
-    esac
-    [ ! -s "$WORK/orders" ] || return 0
-    [ "$(date +%s)" -lt "$last_try" ] || break
-    sleep 2
-  done
-  # shellcheck disable=SC2016
-  echo 'cat "$WORK/trouble"; fail busy "$URL is busy or out of reach" "try again; its audit log may say why"' >"$WORK/orders"
+  post "$1" "$2" "$WORK/report" "$WORK/orders"
 }
 
 next() { say next "$1"; }
@@ -42,33 +20,60 @@ want_agent_in() {
 }
 
 introduce() {
+  [ -n "$t" ] || attest "$PKI/minion.pub"
   probe
-  say run "$RUN"
+  say_who join "$RUN"
   say name "$1"
   say host_name "$(uname -n)"
+  for key in /etc/ssh/ssh_host_*_key.pub; do say_file host_key "$key"; done
+  ip -o address show scope global 2>/dev/null | sed -n 's|.* inet6* \([^/ ]*\).*|\1|p' | head -n 16 | say_lines address
+  [ ! -f "$LEAVE_SCRIPT" ] || say leaves
   next offer
 }
 
-# fetch_agent PATH ARGUMENT...: the arguments are those of receive_agent.
-fetch_agent() {
-  agent_route=$1
-  shift
+# download PATH WHAT FUNCTION ARGUMENT...: the function reads it, once it has said `send`.
+download() {
+  source_route=$1 what=$2
+  shift 2
   for tries_left in 5 4 3 2 1 0; do
     rm -f "$WORK/fetched"
     set +e
-    { fetch "$agent_route" -f --speed-limit 1 --speed-time 60 && : >"$WORK/fetched"; } |
-      (set -e && receive_agent "$@") >"$WORK/received" 2>&1
+    { fetch "$source_route" -f --speed-limit 1 --speed-time 60 && : >"$WORK/fetched"; } |
+      (set -e && "$@") >"$WORK/received" 2>&1
     received=$?
     set -e
     [ $received != 0 ] || return 0
-    if [ -e "$WORK/fetched" ]; then cat "$WORK/received" && exit 1; fi
+    if [ -e "$WORK/fetched" ] || ! grep -q '^@provision send' "$WORK/received"; then cat "$WORK/received" && exit 1; fi
     [ $tries_left = 0 ] || sleep 10
   done
-  fail busy "the agent could not be fetched from $URL" "try again"
+  fail busy "$what could not be fetched from $URL" "try again"
+}
+
+# act NAME run_line|run_states TEXT: only the service can keep secrets out of what a failed line has printed.
+act() {
+  "$2" "$3" >"$WORK/acted"
+  [ "$line_status" != 0 ] || return 0
+  say action "$1"
+  head -c 150000 "$WORK/acted" && echo
+  next failed
+  exit 0
+}
+
+# note KEY: says it in this report and in all later ones.
+note() { say "$1" >>"$WORK/earlier"; }
+
+# afterwards ORDERS: for when a reboot can no longer undo the join.
+afterwards() { printf %s "$1" >"$WORK/afterwards"; }
+
+# try_line NAME TEXT
+try_line() {
+  run_line "$2" >/dev/null
+  [ "$line_status" = 0 ] || printf 'warning: %s ended with status %s\n' "$1" "$line_status" >&2
 }
 
 mint_waiting_key() {
   check mint "$1" "$WAITING_KEY.pem" "$WAITING_KEY.pub"
+  [ -n "$t" ] || attest "$WAITING_KEY.pub"
   say_file minted "$WAITING_KEY.pub"
 }
 
@@ -77,8 +82,6 @@ put_waiting_key() {
 " "$(cat "$WAITING_KEY.pub")
 "
 }
-
-said() { sed -n "s/^@provision $1 //p" "$WORK/latest" | tail -n 1; }
 
 # give_up STATUS: stops the minion, hands its key back, and restores the machine.
 give_up() {
@@ -93,17 +96,7 @@ give_up() {
   exit "$1"
 }
 
-complain() {
-  {
-    said message | sed 's/^/error: /'
-    grep -v '^@provision ' "$WORK/latest" | tail -n 20
-    said hint | sed -n 's/^./  hint: &/p'
-  } | tr -cd '\11\12\40-\176' >&2
-}
-
-# The machine has joined by now, so nothing here is undone.
 await_states() {
-  trap 'exit 130' HUP INT TERM
   cat "$WORK/latest" >>"$WORK/earlier"
   until [ -n "$(said applied)" ]; do
     ask states 300
@@ -115,12 +108,7 @@ await_states() {
 
 # join [NAME]
 join() {
-  if [ "$(id -u)" != 0 ]; then
-    printf '%s\n' 'error: only root can join this machine' '  hint: put sudo before the sh in the line' >&2
-    exit 1
-  fi
-  mkdir -p /run && rm -rf "$WORK" && mkdir -m 700 "$WORK" || exit 1
-  trap 'rm -rf "$WORK"' EXIT
+  begin_work
   trap 'give_up 130' HUP INT TERM
   read -r RUN </proc/sys/kernel/random/uuid
   claimed=
@@ -147,10 +135,14 @@ join() {
     [ -n "$step" ] || break
     [ "$step" != claim ] || claimed=yes
     ask "$step" 300
-    [ "$step" = proof ] || cat "$WORK/latest" >>"$WORK/earlier"
+    case $step in proof | failed) ;; *) cat "$WORK/latest" >>"$WORK/earlier" ;; esac
   done
   if [ -z "$(said joined)" ]; then give_up 1; fi
+  # The machine has joined by now, so nothing from here on is undone.
+  trap 'exit 130' HUP INT TERM
   said joined
+  # shellcheck disable=SC1091
+  [ ! -f "$WORK/afterwards" ] || (trap - EXIT && . "$WORK/afterwards") </dev/null
   [ -z "$(said ticket)" ] || await_states
   exit 0
 }

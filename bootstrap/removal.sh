@@ -14,6 +14,11 @@ empty_folder() { if [ -L "$1" ]; then rm "$1"; else rm -rf "${1:?}"/* "$1"/.[!.]
 # remove_minion [purge]
 remove_minion() {
   [ -n "$PROXY" ] || dismiss_follower
+  if [ -z "$PROXY" ] && [ -f "$LEAVE_SCRIPT" ]; then
+    disable_service provision-leave
+    forget_service provision-leave
+    rm "$LEAVE_SCRIPT"
+  fi
   kill_service "$SERVICE"
   disable_service "$SERVICE"
   rm -f "$PKI/minion.pem" "$PKI/minion.pub" "$PKI/minion_master.pub" "$PKI/master_sign.pub"

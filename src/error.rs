@@ -77,6 +77,8 @@ codes! {
     TokenExpired "token_expired" Refused,
     TokenRevoked "token_revoked" Refused,
     TokenSpent "token_spent" Refused,
+    BadProof "bad_proof" Refused,
+    ProofSpent "proof_spent" Refused,
     StatesFailed "states_failed" Unapplied,
     StatesUnknown "states_unknown" Unapplied,
     MinionLost "minion_lost" Unapplied,

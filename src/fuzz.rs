@@ -4,11 +4,15 @@ use std::fmt::{Debug, Display};
 use std::path::Component;
 use std::str::FromStr;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use crate::agent::RepositoryKey;
 use crate::config::{Entry, Inventory, Overrides, Rendered, Resolved, Settings};
 use crate::machine::{Examination, Facts, Sighting};
 use crate::model::{Destination, HostKeyPin, Instance, MinionId, Sha256Digest, Version};
 use crate::provider::{read_plugin_reply, vagrant_output};
+use crate::serve::proof::samples::{self, Signatory};
+use crate::serve::proof::{document, jwt};
 use crate::ssh::{Reply, parse_hop, parse_known_hosts};
 
 pub struct Target {
@@ -80,6 +84,10 @@ pub const TARGETS: &[Target] = &[
         repository_key,
         "-----BEGIN PGP PUBLIC KEY BLOCK-----\nComment: a\n\nmQACBAe0AXjGAgQH\n=AAAA\n-----END PGP PUBLIC KEY BLOCK-----\n"
     ),
+    text_target!("jwt", token, Signatory(1).sign(&samples::claims("us", "7"))),
+    text_target!("key_set", key_set, Signatory(1).key_set()),
+    text_target!("certificate", certificate, samples::CERTIFICATE),
+    Target { name: "identity_document", check: identity_document, sample: sample_document },
     Target { name: "archive", check: archive, sample: sample_archive },
 ];
 
@@ -139,6 +147,42 @@ fn plugin(text: &str) {
 fn repository_key(text: &str) {
     if let Some(key) = RepositoryKey::read(text) {
         assert_eq!(RepositoryKey::read(&key.armoured), Some(key));
+    }
+}
+
+/// Only what was signed comes through. The text is also signed as claims, which any customer of an issuer can have done.
+fn token(text: &str) {
+    let keys = jwt::keys_in(&Signatory(1).key_set()).expect("a key set");
+    let verify = |token: &str| jwt::verify(token, &keys, samples::ISSUER, "us").ok();
+    assert!(verify(text).is_none_or(|claims| claims.one("instance") == Some("7")));
+    if let Ok(claims) = serde_json::from_str::<serde_json::Value>(text) {
+        assert!(
+            verify(&Signatory(1).sign(&claims))
+                .is_none_or(|claims| claims.0.get("aud").is_none_or(|all| all.contains(&"us".into())))
+        );
+    }
+}
+
+fn key_set(text: &str) {
+    let forged = Signatory(2).sign(&samples::claims("us", "7"));
+    assert!(jwt::keys_in(text).ok().is_none_or(|keys| jwt::verify(&forged, &keys, samples::ISSUER, "us").is_err()));
+}
+
+fn certificate(text: &str) {
+    let real = document::signers_in(samples::CERTIFICATE).expect("a certificate");
+    if let Ok(signers) = document::signers_in(text) {
+        assert_eq!(document::verify(samples::DOCUMENT, &signers).is_ok(), signers.contains(&real[0]));
+    }
+}
+
+fn sample_document() -> Vec<u8> {
+    BASE64_STANDARD.decode(samples::DOCUMENT.replace('\n', "")).expect("base64")
+}
+
+fn identity_document(bytes: &[u8]) {
+    let signers = document::signers_in(samples::CERTIFICATE).expect("a certificate");
+    if let Ok(claims) = document::verify(&BASE64_STANDARD.encode(bytes), &signers) {
+        assert_eq!(Some(claims), document::verify(samples::DOCUMENT, &signers).ok());
     }
 }
 

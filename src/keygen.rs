@@ -1,6 +1,7 @@
 //! Key pairs. A minion's private key stays in memory until it is sent to the machine.
 
-use rsa::pkcs1::{DecodeRsaPrivateKey, EncodeRsaPrivateKey, LineEnding};
+use aws_lc_rs::signature::{RSA_PKCS1_2048_8192_SHA256, UnparsedPublicKey};
+use rsa::pkcs1::{DecodeRsaPrivateKey, EncodeRsaPrivateKey, EncodeRsaPublicKey, LineEnding};
 use rsa::pkcs8::{DecodePrivateKey, DecodePublicKey, EncodePublicKey};
 use rsa::traits::PublicKeyParts;
 use russh::keys::ssh_key::private::Ed25519Keypair;
@@ -50,6 +51,16 @@ pub async fn mint(bits: u16) -> KeyPair {
 pub fn read_public(text: &str) -> Option<PublicPem> {
     let key = rsa::PublicKey::from_public_key_pem(text).ok().filter(|key| (256..=1024).contains(&key.size()))?;
     key.to_public_key_pem(LineEnding::LF).ok().map(PublicPem::from)
+}
+
+/// Whether `signature` is the key's, of `text`, by PKCS#1 v1.5 with SHA-256.
+pub fn has_signed(key: &PublicPem, text: &[u8], signature: &[u8]) -> bool {
+    rsa::PublicKey::from_public_key_pem(key.as_str()).is_ok_and(|key| verifies(&key, text, signature))
+}
+
+pub fn verifies(key: &rsa::PublicKey, text: &[u8], signature: &[u8]) -> bool {
+    let verifier = |der: &[u8]| UnparsedPublicKey::new(&RSA_PKCS1_2048_8192_SHA256, der).verify(text, signature);
+    key.to_pkcs1_der().is_ok_and(|der| verifier(der.as_bytes()).is_ok())
 }
 
 pub struct SshKeyPair {

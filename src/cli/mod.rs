@@ -12,6 +12,7 @@ mod doctor;
 mod foreign_flags;
 mod history;
 mod instances;
+mod join_line;
 mod machines;
 mod master;
 mod parsing;
@@ -144,6 +145,9 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
         Some(Command::Sync(args)) => sync::run(args, common, terminal).await,
         Some(Command::Token(command)) => {
             tokens::run(command, common, &*context(&MachineArgs::default())?, terminal).await.map(|()| None)
+        }
+        Some(Command::JoinLine(args)) => {
+            join_line::run(args, common, &*context(&MachineArgs::default())?, terminal).await.map(|()| None)
         }
         Some(Command::Serve(args)) => tokens::serve(args, common, terminal).await.map(|()| None),
         Some(Command::Agent(command)) => {

@@ -12,8 +12,8 @@ use super::terminal::Terminal;
 use crate::config::{Entry, Overrides, Plan, typed_id};
 use crate::error::{Code, Result};
 use crate::lifecycle::{Context, Options};
-use crate::model::{Destination, random_token, seconds_since_1970};
-use crate::serve::{self, AuditLog, DEFAULT_PORT, Identity, Ledger, Scope, Terms};
+use crate::model::{Destination, MinionId, random_token, seconds_since_1970};
+use crate::serve::{self, AuditLog, DEFAULT_PORT, Ledger, Scope, ServiceKeys, Terms};
 use crate::state::Deed;
 
 /// The settings that mean something for a machine that calls us.
@@ -22,7 +22,7 @@ const KEPT_KEYS: [&str; 8] =
 
 pub async fn serve(args: &ServeArgs, common: &CommonArgs, terminal: &Arc<Terminal>) -> Result<()> {
     let machine = MachineArgs { agent: args.agent.clone(), ..MachineArgs::default() };
-    serve::serve(setup::context(common, &machine, Options::default(), terminal)?, args.listen).await
+    serve::serve(setup::context(common, &machine, Options::default(), terminal)?, args.listen, args.metrics).await
 }
 
 pub async fn run(command: &TokenCommand, common: &CommonArgs, context: &Context, terminal: &Terminal) -> Result<()> {
@@ -76,6 +76,8 @@ async fn create(args: &CreateArgs, common: &CommonArgs, context: &Context, termi
         networks: args.network.clone(),
         url: String::new(),
         set: kept_settings(args, common)?,
+        replace: args.replace,
+        takeover: args.line.takeover,
         created: now,
         expires: now + args.ttl.as_secs(),
         revoked: false,
@@ -83,10 +85,18 @@ async fn create(args: &CreateArgs, common: &CommonArgs, context: &Context, termi
     };
     let plan =
         context.settings.resolve(&Entry::new(sample, Some(&args.profile)), &terms.overrides()?)?.into_outline()?;
-    check_plan(&plan, args.name.is_some(), context)?;
+    plan.check_can_join()?;
+    match &terms.scope {
+        Scope::Name(id) => plan.check_id_pattern().and(warn_if_taken(context, id, args.replace).await)?,
+        Scope::Pattern(pattern) => pattern.as_meant_if_a_glob().into_iter().for_each(|meant| {
+            context.events.warn(format!(
+                "--pattern is a regular expression, and `{pattern}` looks like a glob; `{meant}` may be what you mean"
+            ))
+        }),
+    }
     terms.url = args.url.clone().map_or_else(|| default_url(&ledger, &plan), Ok)?;
 
-    let identity = Identity::open(&context.store).await?;
+    let keys = ServiceKeys::open(&context.store).await?;
     AuditLog::new(&context.store)
         .write(&serve::Entry { message: Some(summary(&terms)), ..serve::Entry::of("token_created", &terms.id) })?;
     ledger.save(&terms)?;
@@ -95,9 +105,9 @@ async fn create(args: &CreateArgs, common: &CommonArgs, context: &Context, termi
         "created",
         [format!("make the token {}: {}", terms.id, summary(&terms))],
     ));
-    let token = identity.sign(&terms.id);
-    let command = terms.command(&token, &identity.pin());
-    let user_data = format!("#cloud-config\nruncmd:\n  - {}\n", json!(command.expose_secret()));
+    let token = keys.sign(&terms.id);
+    let command = serve::line_by_token(&token, &terms.url, &keys.pin());
+    let user_data = serve::user_data(command.expose_secret());
     if terminal.json {
         let mut shown = as_json(&terms);
         (shown["token"], shown["command"]) = (token.expose_secret().into(), command.expose_secret().into());
@@ -106,7 +116,7 @@ async fn create(args: &CreateArgs, common: &CommonArgs, context: &Context, termi
     } else {
         context.events.note(format!("token {}: {}", terms.id, summary(&terms)));
         context.events.note(format!("the machine runs this as root; `provision serve` must answer at {}", terms.url));
-        terminal.print_own(if args.cloud_init { &user_data } else { command.expose_secret() });
+        terminal.print_own(if args.line.cloud_init { &user_data } else { command.expose_secret() });
     }
     Ok(())
 }
@@ -134,15 +144,28 @@ fn kept_settings(args: &CreateArgs, common: &CommonArgs) -> Result<Vec<String>> 
     Ok(kept)
 }
 
-fn check_plan(plan: &Plan, is_named: bool, context: &Context) -> Result<()> {
-    plan.check_can_join()?;
-    if plan.actions.any_at_enrolment() {
-        context.events.warn("a join carries out no first actions, such as file_map or start_action; `apply` works");
-    }
-    if is_named { plan.check_id_pattern() } else { Ok(()) }
+/// A token can be made while no master is at hand, so only the record may tell.
+async fn warn_if_taken(context: &Context, id: &MinionId, replace: bool) -> Result<()> {
+    let record = context.store.record(id)?;
+    let keys = match context.master_if_any().await {
+        Some(master) => master.keys(id).await.ok(),
+        None => None,
+    };
+    let is_accepted =
+        keys.as_ref().map_or(record.as_ref().is_some_and(|it| it.minion.is_some()), |keys| keys.accepted.is_some());
+    let why = match record {
+        _ if keys.is_some_and(|keys| keys.rejected.is_some()) => "has a rejected key at the master".into(),
+        Some(record) if record.created || record.runs_master => {
+            format!("is a machine that provision made, or a master, until `provision -d {id}`")
+        }
+        _ if is_accepted && !replace => "is taken; --replace lets a successor have it".into(),
+        _ => return Ok(()),
+    };
+    context.events.warn(format!("this token can't be used now, since {id} {why}"));
+    Ok(())
 }
 
-fn default_url(ledger: &Ledger, plan: &Plan) -> Result<String> {
+pub(super) fn default_url(ledger: &Ledger, plan: &Plan) -> Result<String> {
     let listens = ledger.service_address()?;
     let own = listens.map(|address| address.ip()).filter(|address| !address.is_unspecified());
     let host =
@@ -165,7 +188,9 @@ fn time(seconds: u64) -> String {
 
 fn summary(terms: &Terms) -> String {
     let uses = if terms.uses == 1 { "one use".into() } else { format!("{} uses", terms.uses) };
-    format!("{uses} for {}, profile {}, until {}", scope(terms), terms.profile, time(terms.expires))
+    let powers = [(terms.replace, ", replacing its holder"), (terms.takeover, ", with takeover")];
+    let powers = String::from_iter(powers.into_iter().filter_map(|(has, words)| has.then_some(words)));
+    format!("{uses} for {}{powers}, profile {}, until {}", scope(terms), terms.profile, time(terms.expires))
 }
 
 fn as_json(terms: &Terms) -> serde_json::Value {
@@ -174,6 +199,7 @@ fn as_json(terms: &Terms) -> serde_json::Value {
     json!({
         "token_id": id, "profile": profile, "name": scope["name"], "pattern": scope["pattern"], "state": terms.state(),
         "uses": uses, "spent": spent, "networks": networks, "url": url, "created": time(terms.created), "expires": time(terms.expires),
+        "replace": terms.replace, "takeover": terms.takeover,
     })
 }
 

@@ -143,7 +143,7 @@ fn status_of(
 
     let minion = record.as_ref().and_then(|record| record.minion.as_ref());
     let claims =
-        sighting.map(|it| it.claims()).or(record.as_ref().and_then(|it| it.adopted.clone())).unwrap_or_default();
+        sighting.map(|it| it.claims()).or(record.as_ref().and_then(|it| it.claims().cloned())).unwrap_or_default();
     Status {
         key: keys.state(),
         fingerprint: keys.accepted.as_ref().map(|key| key.fingerprint()),

@@ -198,7 +198,9 @@ impl Follower {
         let masters =
             Vec::from_iter(survey.accepted.iter().map(|(name, ids)| (name.as_str(), ids.contains(id.as_str()))));
         match policy::is_due(instance, &known, &masters) {
-            Ok(false) if self.revoke_only => survey.admit(context, instance).await,
+            Ok(false) if self.revoke_only && !known.record.as_ref().is_some_and(Record::awaits_states) => {
+                survey.admit(context, instance).await
+            }
             _ if self.revoke_only => {}
             // One that still waits may have failed its states.
             Ok(is_new) if is_new || survey.waiting.contains(&instance.id) => {

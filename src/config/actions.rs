@@ -34,12 +34,6 @@ pub struct ShellLine {
 }
 
 impl Actions {
-    pub fn any_at_enrolment(&self) -> bool {
-        self.files.len() + self.before.len() + self.after.len() > 0
-            || self.sync.is_some()
-            || self.start_action.is_some()
-    }
-
     pub(super) fn read(node: &Node) -> Result<Self> {
         let is_on = |key| node.at(key).is_some_and(|set| set.to_json() != false && set.to_json() != "");
         Ok(Self {

@@ -20,6 +20,13 @@ impl IdPattern {
     pub fn matches(&self, id: &MinionId) -> bool {
         self.whole.is_match(id.as_str())
     }
+
+    /// `web-*` matches `web--`, and not `web-1`.
+    pub fn as_meant_if_a_glob(&self) -> Option<String> {
+        let is_plain = !self.text.contains(['\\', '[', '(', '{', '+']) && !self.text.contains(".*");
+        (is_plain && self.text.contains(['*', '?']))
+            .then(|| self.text.replace('.', "\\.").replace('*', ".*").replace('?', "."))
+    }
 }
 
 impl FromStr for IdPattern {
@@ -54,3 +61,18 @@ impl FromNode for IdPattern {
 }
 
 crate::model::serde_as_text!(IdPattern);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_glob_is_told_from_a_regular_expression() {
+        let meant = |text: &str| text.parse::<IdPattern>().unwrap().as_meant_if_a_glob();
+        assert_eq!(meant("web-*.lan").as_deref(), Some(r"web-.*\.lan"));
+        assert_eq!(meant("db??").as_deref(), Some("db.."));
+        for text in ["web-.*", "web-[0-9]*", "(a|b)?c", r"web\d*", "web-[0-9]+", "(?i)web.*?", "db-?[0-9]+"] {
+            assert_eq!(meant(text), None, "{text}");
+        }
+    }
+}

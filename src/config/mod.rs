@@ -7,6 +7,7 @@ mod broken;
 mod drivers;
 mod extensions;
 mod id_pattern;
+mod identity;
 mod inventory;
 mod library;
 mod limits;
@@ -39,6 +40,7 @@ pub use drivers::{
 };
 pub use extensions::Requirement;
 pub use id_pattern::IdPattern;
+pub use identity::{AwsRule, Fetch, IdentityRule, Issuer, KeySource, Platform};
 pub use inventory::{Contents, Entry, Inventory, Listing};
 pub use limits::Limits;
 pub use overrides::Overrides;

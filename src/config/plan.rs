@@ -11,6 +11,7 @@ use super::apply::Apply;
 use super::drivers::{Driver, Wake};
 use super::extensions::Extensions;
 use super::id_pattern::IdPattern;
+use super::identity::IdentityRule;
 use super::inventory::Listing;
 use super::node::{Node, Value};
 use super::pillar::{Pillar, Proxy, check_no_reference};
@@ -18,7 +19,7 @@ use super::read::FromNode;
 use super::secret_source::SecretSource;
 use super::ssh::SshSettings;
 use crate::error::{Code, Error, Result};
-use crate::model::{Destination, Instance, MinionId};
+use crate::model::{Destination, Instance, MinionId, SignedClaims};
 
 /// The keys that every driver takes.
 pub const KEYS: &[&str] = &[
@@ -27,6 +28,24 @@ pub const KEYS: &[&str] = &[
     "driver",
     "host",
     "id_pattern",
+    "identity.kind",
+    "identity.issuer",
+    "identity.keys",
+    "identity.ca_file",
+    "identity.require",
+    "identity.once_per",
+    "identity.id",
+    "identity.fetch",
+    "identity.metadata",
+    "identity.instance",
+    "identity.certificate",
+    "identity.group",
+    "identity.tag",
+    "identity.max_age",
+    "identity.check_address",
+    "identity.grains",
+    "identity.pillar",
+    "leave_at_shutdown",
     "minion",
     "grains",
     "saltenv",
@@ -151,6 +170,10 @@ pub struct Plan {
     pub member: Option<Instance>,
     pub master_config: Map<String, Json>,
     pub id_pattern: Option<IdPattern>,
+    pub identity: Option<IdentityRule>,
+    /// Its grains and pillar have signed claims in them, which are about one machine alone.
+    pub has_signed_claims: bool,
+    pub leaves_at_shutdown: bool,
     pub wait: Option<Duration>,
     pub timeout: Option<Duration>,
     pub answer_timeout: Duration,
@@ -210,6 +233,10 @@ impl Plan {
                 .error("a proxy minion runs on a machine that exists already")
                 .hint("use the provider saltify"));
         }
+        let identity = IdentityRule::read(node, &driver)?;
+        for table in ["grains", "pillar"] {
+            check_apart(node.at(table), node.at(&format!("identity.{table}")), table)?;
+        }
         Ok(Self {
             id,
             profile: profile.to_owned(),
@@ -237,6 +264,9 @@ impl Plan {
             member: None,
             master_config: node.get("master_config")?.unwrap_or_default(),
             id_pattern: node.get("id_pattern")?,
+            identity,
+            has_signed_claims: false,
+            leaves_at_shutdown: node.get("leave_at_shutdown")?.unwrap_or(false),
             wait: node.get("wait")?,
             timeout: node.get("timeout")?,
             answer_timeout: node.get("answer_timeout")?.unwrap_or(Duration::from_secs(90)),
@@ -256,7 +286,6 @@ impl Plan {
             (self.role != Role::Minion, "makes no minion"),
             (self.private_key.is_some(), "has priv_key"),
             (self.proxy.is_some(), "is for proxy minions"),
-            (self.extensions.wheels.is_some(), "has extension_wheels"),
         ];
         obstacles.iter().find(|(applies, _)| *applies).map_or(Ok(()), |(_, why)| {
             Err(Error::new(
@@ -265,6 +294,15 @@ impl Plan {
             )
             .hint("choose another profile, or enrol over SSH"))
         })
+    }
+
+    /// With the grains and the pillar that its rule makes of `claims`.
+    pub fn vouched_for(mut self, claims: &SignedClaims) -> Result<Self> {
+        let Some(rule) = &self.identity else { return Ok(self) };
+        let values = rule.values_for(claims)?;
+        self.has_signed_claims = values.iter().any(|table| table.as_object().is_some_and(|table| !table.is_empty()));
+        [&mut self.grains, &mut self.pillar.values].into_iter().zip(values).for_each(|(own, more)| add(own, more));
+        Ok(self)
     }
 
     pub fn check_id_pattern(&self) -> Result<()> {
@@ -276,6 +314,27 @@ impl Plan {
             .hint("an id decides which pillar a machine is given: choose a matching id, or another profile")),
             _ => Ok(()),
         }
+    }
+}
+
+fn add(table: &mut Map<String, Json>, more: Json) {
+    let Json::Object(more) = more else { return };
+    for (key, value) in more {
+        match table.get_mut(&key) {
+            Some(Json::Object(inner)) => add(inner, value),
+            _ => drop(table.insert(key, value)),
+        }
+    }
+}
+
+/// Refuses a value that both a table and the signed claims would set.
+fn check_apart(own: Option<&Node>, signed: Option<&Node>, path: &str) -> Result<()> {
+    let Some((own, signed)) = own.zip(signed) else { return Ok(()) };
+    match (own.table(), signed.table()) {
+        (Some(table), Some(more)) if !own.is_reference() || !path.contains('.') => {
+            more.iter().try_for_each(|(key, node)| check_apart(table.get(key), Some(node), &format!("{path}.{key}")))
+        }
+        _ => Err(signed.origin.error(format!("`{path}` is set twice, here and in `identity`")).hint("remove one")),
     }
 }
 

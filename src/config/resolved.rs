@@ -19,10 +19,10 @@ use crate::model::MinionId;
 const UNSHOWN: [&str; 6] = ["pillar", "user_data", "preflight_cmds", "inline_script", "start_action", "ssh.options"];
 /// What only an enrolment uses.
 #[rustfmt::skip]
-const FOR_ENROLMENT: [&str; 16] = [
+const FOR_ENROLMENT: [&str; 17] = [
     "minion", "grains", "master_config", "priv_key", "pub_key", "user_data",
     "file_map", "preflight_cmds", "inline_script", "start_action", "sync_after_install",
-    "pillar", "extensions", "extension_wheels", "apply", "apply_timeout",
+    "pillar", "extensions", "extension_wheels", "apply", "apply_timeout", "identity",
 ];
 pub const MASK: &str = "********";
 
@@ -65,6 +65,10 @@ pub struct Explained {
 }
 
 impl Resolved {
+    pub fn sets(&self, key: &str) -> bool {
+        self.node.at(key).is_some()
+    }
+
     pub(super) fn new(entry: &Entry, provider: &str, settings: Translation) -> Self {
         Self {
             name: entry.machine_name().clone(),

@@ -1,5 +1,6 @@
 //! The user's own files and commands, on the machine.
 
+use std::fs::Metadata;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -7,8 +8,9 @@ use std::time::Duration;
 use tokio::io::AsyncReadExt;
 
 use super::handle::Machine;
+use crate::config::ShellLine;
 use crate::error::{Code, Error, OrFail, Result};
-use crate::ssh::Call;
+use crate::ssh::{Call, Reply};
 
 /// Long enough for a first highstate.
 pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -16,7 +18,7 @@ const MOST_FILES: usize = 10_000;
 
 /// One file of a `file_map`.
 pub struct FileCopy {
-    local: PathBuf,
+    pub(super) local: PathBuf,
     name: String,
     remote: String,
 }
@@ -49,6 +51,12 @@ impl FileCopy {
         }
         Ok(files)
     }
+
+    /// The arguments of `receive_file`.
+    pub(super) fn receiving(&self, metadata: &Metadata) -> [String; 4] {
+        let mode = format!("{:o}", metadata.permissions().mode() & 0o755);
+        [metadata.len().to_string(), mode, self.remote.clone(), self.name.clone()]
+    }
 }
 
 fn name_of(path: &Path) -> String {
@@ -64,13 +72,31 @@ pub struct Ran {
     pub result: String,
 }
 
+impl From<&Reply> for Ran {
+    fn from(reply: &Reply) -> Self {
+        Self {
+            exit_status: reply.get("exit_status").map(|status| format!("{status:.10}")),
+            output: reply.all("output").map(str::to_owned).collect(),
+            result: reply.text("result").unwrap_or_default(),
+        }
+    }
+}
+
+/// What is run once a new minion has answered.
+pub struct SaltCall {
+    /// The setting that asks for it.
+    pub key: &'static str,
+    pub line: ShellLine,
+    /// It prints the result of a state run.
+    pub runs_states: bool,
+}
+
 impl Machine {
     pub async fn copy_file(&self, copy: &FileCopy) -> Result<()> {
         let reading = || format!("can't read {}", copy.local.display());
         let file = tokio::fs::File::open(&copy.local).await.or_fail(Code::Settings, reading)?;
         let metadata = file.metadata().await.or_fail(Code::Settings, reading)?;
-        let mode = format!("{:o}", metadata.permissions().mode() & 0o755);
-        let call = Call::new("receive_file", &[&metadata.len().to_string(), &mode, &copy.remote, &copy.name]);
+        let call = Call::new("receive_file", &copy.receiving(&metadata).each_ref().map(String::as_str));
         self.upload(&format!("write {}", copy.remote), call, file.take(metadata.len()), drop).await.map(drop)
     }
 
@@ -84,12 +110,7 @@ impl Machine {
     }
 
     async fn run(&self, call: Call) -> Result<Ran> {
-        let reply = self.call_within("run a command", call, Some(COMMAND_TIMEOUT)).await?;
-        Ok(Ran {
-            exit_status: reply.get("exit_status").map(str::to_owned),
-            output: reply.all("output").map(str::to_owned).collect(),
-            result: reply.text("result").unwrap_or_default(),
-        })
+        Ok(Ran::from(&self.call_within("run a command", call, Some(COMMAND_TIMEOUT)).await?))
     }
 
     pub async fn shut_down(&self) -> Result<()> {

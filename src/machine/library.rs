@@ -39,6 +39,12 @@ pub(super) static LIBRARY: LazyLock<String> = LazyLock::new(|| {
 pub(super) static WATCHDOG_LIBRARY: LazyLock<String> =
     LazyLock::new(|| format!("{}\n{}", *LIBRARY, scripts!["watchdog.sh", "spare-key.sh", "follower.sh"]));
 
+/// The same for a machine that calls the service.
+pub(super) static CALLERS_LIBRARY: LazyLock<String> = LazyLock::new(|| {
+    let shell = compact(scripts!["caller.sh", "attest.sh", "join.sh", "leave.sh"]);
+    format!("{}\n{shell}SIGN={}", *LIBRARY, quote(scripts!["sign.py"]))
+});
+
 /// What `Sighting` reads, as a script that needs nothing else.
 pub(super) fn inspection() -> String {
     whole(scripts!["common.sh", "service-state.sh", "inspect.sh"], &Call::new("inspect_own_minion", &[]))

@@ -20,7 +20,7 @@ mod sighting;
 mod steps;
 pub mod yaml;
 
-pub use actions::{COMMAND_TIMEOUT, FileCopy, Ran};
+pub use actions::{COMMAND_TIMEOUT, FileCopy, Ran, SaltCall};
 pub use channel::{Channel, Input, Relay, SshChannel};
 pub use courier::{Answer, Courier, Order};
 pub use damage::Damage;
@@ -33,4 +33,4 @@ pub use master::master_config;
 pub use minion_config::{MasterLink, MinionConfig};
 pub use orders::{Diagnosis, Files, NewKey, Settlement, judge_configuration, judge_trial, nonce_path};
 pub use packages::{Line, Package, PackageFacts, PackageFile, PackageKind, Packaging};
-pub use sighting::{Setup, Sighting, running, said_in};
+pub use sighting::{Setup, Sighting, claims_of_joiner, running, said_in};

@@ -164,22 +164,36 @@ impl Sighting {
     }
 }
 
+/// `from` is where its request came from.
+pub fn claims_of_joiner(said: &Reply, from: Option<IpAddr>) -> Claims {
+    let reported = said.all("address").filter_map(|address| address.parse().ok()).filter(|own| Some(*own) != from);
+    let addresses = from.into_iter().chain(reported).take(MOST_ADDRESSES).collect();
+    Claims { addresses, host_keys: host_keys(said), machine_id: machine_id(said), ..Claims::default() }
+}
+
+fn machine_id(said: &Reply) -> Option<String> {
+    said.get("machine_id").filter(|id| id.len() == 32 && id.chars().all(|c| c.is_ascii_hexdigit())).map(Into::into)
+}
+
+fn host_keys(said: &Reply) -> Vec<HostKey> {
+    let lines = said.all("host_key").filter(|line| line.len() < 3000).take(MOST_HOST_KEYS);
+    lines.filter_map(|line| line.to_owned().try_into().ok()).collect()
+}
+
 impl Setup {
     pub(super) fn read(said: &Reply) -> Option<Self> {
         let digest = |key| said.get(key)?.split(' ').next()?.parse().ok();
-        let is_id = |id: &&str| id.len() == 32 && id.chars().all(|c| c.is_ascii_hexdigit());
         // It goes into hints, which get pasted into a shell.
         let is_name = |name: &&str| {
             name.len() <= 250
                 && name.starts_with(|c: char| c.is_ascii_alphanumeric())
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || "@._-".contains(c))
         };
-        let keys = said.all("host_key").filter(|line| line.len() < 3000).take(MOST_HOST_KEYS);
         let (mut first, masters, master_places) = configured_masters(said);
         first.retain(|name| !masters.contains(name));
         said.has("inspected").then(|| Self {
-            machine_id: said.get("machine_id").filter(is_id).map(Into::into),
-            host_keys: keys.filter_map(|line| line.to_owned().try_into().ok()).collect(),
+            machine_id: machine_id(said),
+            host_keys: host_keys(said),
             install: said.get("install").and_then(|kind| serde_json::from_value(kind.into()).ok()),
             has_init: said.get("init") != Some("none"),
             service: said.get("service").filter(is_name).map(Into::into),

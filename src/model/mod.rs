@@ -26,6 +26,7 @@ mod instance;
 mod key;
 mod master_place;
 mod release;
+mod signed_claims;
 mod states;
 
 use std::fmt::{self, Display};
@@ -39,6 +40,7 @@ pub use instance::{Attempt, Instance, random_token};
 pub use key::{Keys, PublicPem};
 pub use master_place::MasterPlace;
 pub use release::{Arch, Sha256Digest, Version};
+pub use signed_claims::SignedClaims;
 pub use states::States;
 
 /// Shows a fieldless enum by the name that it has in JSON.

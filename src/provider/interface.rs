@@ -1,5 +1,6 @@
 //! What every provider does.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -66,6 +67,23 @@ pub struct Listed {
     pub attempt: Option<String>,
 }
 
+/// What a provider knows of one machine that asks to join.
+#[derive(Debug, Clone)]
+pub struct Described {
+    pub instance: Instance,
+    /// `None` if it is neither running nor starting.
+    pub is_running: Option<bool>,
+    /// The rest only from EC2.
+    pub addresses: Vec<IpAddr>,
+    pub tags: BTreeMap<String, String>,
+}
+
+impl Described {
+    pub fn of(instance: Instance) -> Self {
+        Self { instance, is_running: Some(true), addresses: Vec::new(), tags: BTreeMap::new() }
+    }
+}
+
 /// An autoscaler that holds its machines back until it is told to go on.
 #[async_trait]
 pub trait Hooks: Send + Sync {
@@ -93,6 +111,11 @@ pub trait Provider: Send + Sync {
     async fn inventory(&self) -> Result<Vec<Listed>> {
         let listed = |instance| Listed { instance, status: None, size: None, address: None, attempt: None };
         Ok(self.list().await?.into_iter().map(listed).collect())
+    }
+
+    /// `None` if it knows no machine of this id, which a new one may be for a while.
+    async fn describe(&self, id: &str) -> Result<Option<Described>> {
+        Ok(self.list().await?.into_iter().find(|instance| instance.id == id).map(Described::of))
     }
 
     /// Two profiles of one provider have the same machines unless this differs.

@@ -12,7 +12,7 @@ mod registry;
 mod saltify;
 mod vagrant;
 
-pub use self::interface::{Access, Catalogue, Draft, Listed, Provider, Vouch, only};
+pub use self::interface::{Access, Catalogue, Described, Draft, Listed, Provider, Vouch, only};
 pub use self::registry::{CustomProviders, Providers, absent_custom};
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::{plugin::read_reply as read_plugin_reply, vagrant::output as vagrant_output};

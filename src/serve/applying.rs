@@ -31,7 +31,7 @@ impl Applying {
     }
 
     /// The orders for a machine that has just proved itself. Its states start when it asks, having committed.
-    pub fn invite(&self, context: Arc<Context>, plan: Plan, entry: Entry) -> String {
+    pub fn invite(&self, context: Arc<Context>, plan: Plan, audit: AuditLog, entry: Entry) -> String {
         let Some(wanted) = &plan.apply else { return String::new() };
         let (ticket, expires) = (random_token(), Instant::now() + wanted.timeout + TIME_TO_ASK);
         let work = async move {
@@ -45,7 +45,7 @@ impl Applying {
                 None => Entry { decision: "applied", ..entry },
             };
             // The log's failure has been reported, and the states have run either way.
-            let _ = AuditLog::new(&context.store).announce(&entry, &context.events);
+            let _ = audit.announce(&entry);
             report
         };
         // In a task of its own, so that it goes on if a state reboots the machine.

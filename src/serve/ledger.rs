@@ -1,4 +1,4 @@
-//! The tokens on disk. Each change replaces one file under a lock, so a use is taken once, and for good.
+//! The tokens on disk, and the instances that have joined. Each change replaces one file under a lock, so a use is taken once, and for good.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -18,6 +18,7 @@ struct Service {
 
 impl durable::Stored for Service {}
 impl durable::Stored for Terms {}
+impl durable::Stored for Use {}
 
 pub struct Ledger {
     store: Store,
@@ -78,6 +79,25 @@ impl Ledger {
             false => terms.check_usable().map(|()| terms.spent.push(taken)),
         })
         .await
+    }
+
+    fn instance_path(&self, name: &str) -> PathBuf {
+        self.store.join_folder().join("instances").join(format!("{name}.json"))
+    }
+
+    /// Of the instance whose passes have this name.
+    pub(super) fn first_use(&self, name: &str) -> Result<Option<Use>> {
+        durable::load(&self.instance_path(name))
+    }
+
+    /// The same as `spend`, for an instance. It has one use, and that is never forgotten.
+    pub(super) async fn spend_instance(&self, name: &str, taken: Use, resuming: bool) -> Result<()> {
+        let (_turn, _lock) = (self.turn.lock().await, self.store.join_lock("instances").await?);
+        match self.first_use(name)? {
+            None => durable::save(&self.instance_path(name), &taken),
+            Some(first) if first == taken && resuming => Ok(()),
+            Some(first) => Err(first.refusal()),
+        }
     }
 
     /// Where `serve` last listened.

@@ -5,11 +5,13 @@ use std::io::Write;
 use std::net::IpAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::Serialize;
 use serde_json::json;
 
+use super::metrics::Metrics;
 use crate::durable;
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::Events;
@@ -23,6 +25,8 @@ pub struct Entry {
     pub decision: &'static str,
     pub token: Option<String>,
     pub id: Option<MinionId>,
+    /// Of a proof, the claim that may join once.
+    pub instance: Option<String>,
     pub from: Option<IpAddr>,
     pub fingerprint: Option<String>,
     pub code: Option<Code>,
@@ -39,13 +43,19 @@ impl Entry {
     }
 }
 
+#[derive(Clone)]
 pub struct AuditLog {
     folder: PathBuf,
+    listeners: Option<(Events, Arc<Metrics>)>,
 }
 
 impl AuditLog {
     pub fn new(store: &Store) -> Self {
-        Self { folder: store.join_folder() }
+        Self { folder: store.join_folder(), listeners: None }
+    }
+
+    pub(super) fn telling(self, events: &Events, metrics: &Arc<Metrics>) -> Self {
+        Self { listeners: Some((events.clone(), metrics.clone())), ..self }
     }
 
     pub fn path(&self) -> PathBuf {
@@ -53,10 +63,13 @@ impl AuditLog {
     }
 
     /// Writes it, and tells whoever runs the service too.
-    pub(super) fn announce(&self, entry: &Entry, events: &Events) -> Result<()> {
+    pub(super) fn announce(&self, entry: &Entry) -> Result<()> {
+        let Some((events, metrics)) = &self.listeners else { return self.write(entry) };
+        metrics.count_decision(entry.decision, entry.code);
         let events = entry.id.as_ref().map_or_else(|| events.clone(), |id| events.about(id));
         let mut line = entry.decision.to_owned();
-        line.extend(entry.token.as_ref().map(|token| format!(", token {token}")));
+        let token = entry.token.as_ref().map(|token| format!(", token {token}"));
+        line.extend(entry.instance.as_ref().map(|instance| format!(", instance {instance}")).or(token));
         line.extend(entry.from.map(|from| format!(", from {from}")));
         line.extend(entry.message.as_ref().map(|message| format!(": {message}")));
         if ["failed", "unapplied"].contains(&entry.decision) {

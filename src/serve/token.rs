@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
 use crate::config::{IdPattern, Overrides};
@@ -23,6 +22,10 @@ pub struct Terms {
     pub url: String,
     /// As for `--set`.
     pub set: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replace: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takeover: bool,
     /// Both in seconds since 1970.
     pub created: u64,
     pub expires: u64,
@@ -41,6 +44,14 @@ pub enum Scope {
 pub struct Use {
     pub id: MinionId,
     pub fingerprint: String,
+}
+
+impl Use {
+    /// For any further use of an instance's identity.
+    pub(super) fn refusal(&self) -> Error {
+        Error::new(Code::ProofSpent, format!("this instance has joined before, as {}, and can do so only once", self.id))
+            .hint("if this machine never did, somebody else has used its proof: revoke that id. Then replace the machine, or ask for a token")
+    }
 }
 
 fn refusal(code: Code, message: &str) -> Error {
@@ -104,17 +115,6 @@ impl Terms {
     pub fn overrides(&self) -> Result<Overrides> {
         let mut overrides = Overrides::default();
         self.set.iter().try_for_each(|assignment| overrides.assign(assignment)).map(|()| overrides)
-    }
-
-    /// `-k` only waives the certificate: curl still checks the pin, before it sends a header.
-    /// An empty reply must not pass for success, and the script ends with its own `exit`.
-    pub fn command(&self, token: &SecretString, pin: &str) -> SecretString {
-        let curl = format!(
-            "curl -q -gsSk --pinnedpubkey {pin} -H @- -m 60 --retry 10 --retry-connrefused \"{}/v1/script\"",
-            self.url
-        );
-        let script = format!(r#"read -r t; s=$(echo "Authorization: Bearer $t" | {curl}) || exit; eval "$s"; exit 75"#);
-        format!("echo {} | sh -c '{script}' provision", token.expose_secret()).into()
     }
 }
 

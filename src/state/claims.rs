@@ -11,7 +11,7 @@ use crate::ssh::HostKey;
 
 const MOST_MASTERS: usize = 16;
 
-/// What an adopted minion has said of itself. It is there to be shown: no login, password or destroy goes by it.
+/// What an adopted or joined minion has said of itself. It is there to be shown: no login, password or destroy goes by it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Claims {
     pub addresses: Vec<IpAddr>,

@@ -2,6 +2,7 @@
 
 mod claims;
 mod history;
+mod joined;
 mod journal;
 mod last_run;
 mod master_change;
@@ -12,6 +13,7 @@ mod store;
 
 pub use self::claims::{Claims, ConfigMark, masters_in};
 pub use self::history::{Deed, Snapshot, UNFINISHED};
+pub use self::joined::{Joined, Vouched};
 pub use self::journal::{Journal, Removing, Step};
 pub use self::last_run::{Asked, LastRun};
 pub use self::master_change::{ChangeKind, MasterChange};

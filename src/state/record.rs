@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::claims::{Claims, ConfigMark};
+use super::joined::{Joined, Vouched};
 use crate::config::{Jumps, Listing, Plan};
 use crate::durable::Stored;
 use crate::model::{Instance, MinionId, PublicPem, Sha256Digest, Trust, Version};
@@ -35,12 +36,14 @@ pub struct Record {
     /// `sync` looks after it, and revokes it when `instance` has gone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub synced: bool,
-    /// The id of the token by which it joined.
+    /// The id of the token by which it joined, or of its platform's word for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
     /// A digest of the machine's name for that join, with which it alone can still take the join back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub join_run: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub joined: Option<Joined>,
     /// Its config is somebody else's work, and this is what it said when it was adopted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted: Option<Claims>,
@@ -101,6 +104,7 @@ impl Record {
             synced: plan.member.is_some(),
             token: None,
             join_run: None,
+            joined: None,
             adopted: None,
             config: None,
             agent_change: None,
@@ -134,6 +138,27 @@ impl Record {
     /// Whether it joined by token, in the run that its machine knows by this name.
     pub fn joined_in(&self, run: &str) -> bool {
         self.join_run == Some(Sha256Digest::of(run).to_string())
+    }
+
+    pub fn has_undone(&self, run: &str) -> bool {
+        self.joined.as_ref().is_some_and(|joined| joined.undone_run == Some(Sha256Digest::of(run).to_string()))
+    }
+
+    /// What it has said of itself, if no login has shown that.
+    pub fn claims(&self) -> Option<&Claims> {
+        self.adopted.as_ref().or(self.joined.as_ref().map(|joined| &joined.claims))
+    }
+
+    pub fn vouched(&self) -> Option<&Vouched> {
+        self.joined.as_ref()?.vouched.as_ref()
+    }
+
+    pub fn awaits_states(&self) -> bool {
+        self.joined.as_ref().is_some_and(|joined| joined.awaits_states)
+    }
+
+    pub fn kept_its_key(&self) -> bool {
+        self.joined.as_ref().is_some_and(|joined| joined.kept_its_key)
     }
 
     pub fn proxy_id(&self) -> Option<&MinionId> {

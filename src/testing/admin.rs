@@ -22,7 +22,7 @@ use crate::lifecycle::policy::relocation::Relocation;
 use crate::lifecycle::{Context, Goal, Report, Task};
 use crate::master::Matcher;
 use crate::model::{MinionId, random_token};
-use crate::serve::{self, Desk, Scope, Terms};
+use crate::serve::{self, Desk, Right, Scope, Terms};
 use crate::state::{Journal, Known, Store};
 
 /// The config folders of the two masters. Only the first is named, unless a command says otherwise.
@@ -351,15 +351,14 @@ impl Admin {
                 let is_well = all.iter().all(|status| status.is_well);
                 return if is_well { Ok(()) } else { Err(Error::new(Code::NoAnswer, "silence or drift")) };
             }
-            ["join", id, address] => return self.join(context, id, address, None, is_dead).await,
-            ["half-join", id, address] => return self.join(context, id, address, Some(Request::Proof), is_dead).await,
+            [verb @ ("join" | "half-join"), id, address] => {
+                let dies_at = (verb == "half-join").then_some(Request::Proof);
+                return self.join(context, [id, address], line.contains("--again"), dies_at, is_dead).await;
+            }
             ["serve"] => {
                 let desk = Desk::open(context.clone()).await?;
-                return if line.contains("--restart") {
-                    desk.extend_deadlines().await.and(desk.reap().await)
-                } else {
-                    desk.reap().await
-                };
+                let extended = if line.contains("--restart") { serve::extend_deadlines(context).await } else { Ok(()) };
+                return extended.and(serve::reap(&desk).await);
             }
             _ => panic!("no such command: {line}"),
         };
@@ -373,16 +372,21 @@ impl Admin {
     async fn join(
         &self,
         context: &Arc<Context>,
-        id: &str,
-        address: &str,
+        [id, address]: [&str; 2],
+        is_again: bool,
         dies_at: Option<Request>,
         is_dead: &Cell<bool>,
     ) -> Result<()> {
-        let terms = token_for(id);
         let desk = Desk::open(context.clone()).await?;
+        let terms = match self.known(id).record.and_then(|record| record.token).filter(|_| is_again) {
+            Some(token) => desk.ledger.get(&token)?,
+            None => Terms { replace: context.options.replace, takeover: context.options.takeover, ..token_for(id) },
+        };
         desk.ledger.save(&terms)?;
         let ask = async |request, said: &_| {
-            let decided = desk.decide(&desk.ledger.get(&terms.id)?, request, said, &mut serve::Entry::default()).await;
+            let decided = desk
+                .decide(Right::Token(desk.ledger.get(&terms.id)?), request, said, &mut serve::Entry::default())
+                .await;
             let unanswered = Error::new(Code::Busy, "no reply");
             if is_dead.replace(false) { Err(unanswered) } else { decided?.ok_or(unanswered) }
         };
@@ -399,6 +403,8 @@ pub fn token_for(id: &str) -> Terms {
         networks: Vec::new(),
         url: "https://10.0.0.1:4507".into(),
         set: Vec::new(),
+        replace: false,
+        takeover: false,
         created: 0,
         expires: u64::MAX,
         revoked: false,

@@ -28,6 +28,10 @@ const LATER: [&str; 16] = [
 
 /// `history` leads up to `flow`.
 fn check(history: &[&str], flow: &str) {
+    assert!(states_left_by(history, flow) >= 4);
+}
+
+fn states_left_by(history: &[&str], flow: &str) -> usize {
     let mut watched = Watched::new();
     history.iter().for_each(|line| drop(watched.run(line, None).succeeds()));
     let start = watched.snapshot();
@@ -47,7 +51,7 @@ fn check(history: &[&str], flow: &str) {
             }
         }
     }
-    assert!(seen.len() >= 4, "{steps} steps left only {} states", seen.len());
+    seen.len()
 }
 
 const CREATED: &[&str] = &["-p web web-1 pillar.role=web"];
@@ -109,6 +113,14 @@ fn syncing() {
 #[test]
 fn joining() {
     check(&["serve"], "join web-1 metal pillar.role=web");
+}
+
+#[test]
+fn joining_again_and_in_anothers_place() {
+    let joined = &["join web-1 metal pillar.role=web"];
+    check(joined, "join web-1 spare --replace pillar.role=db");
+    // It swaps no key, and its machine asks again after most breaks.
+    assert!(states_left_by(joined, "join web-1 metal --again grains.role=db pillar.role=db") >= 3);
 }
 
 #[test]

@@ -232,7 +232,7 @@ fn no_command_but_a_removal_or_a_replacement_ends_a_live_join() {
         "-p saltify web-1 deploy=false",
         "master-install web-1",
     ] {
-        admin.run(&format!("{line} host=spare")).fails(Code::Busy).says("joining by token");
+        admin.run(&format!("{line} host=spare")).fails(Code::Busy).says("is joining with this id");
     }
     ["recover", "serve"].iter().for_each(|line| drop(admin.run(line).succeeds()));
     assert!(admin.answers("web-1"));

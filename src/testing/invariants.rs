@@ -228,12 +228,16 @@ impl Watched {
     /// Something other than the run that was settled keeps it from answering.
     fn may_be_silent(&self, id: &str, after: &World) -> bool {
         let (known, master) = (self.admin.known(id), &after.masters[MASTER]);
+        // No way leads to a joined machine that has died in a run, until it is changed again.
+        let is_unsettled = known.record.iter().flat_map(|it| &it.joined).any(|it| it.undone_run.is_some())
+            && after.obeying(MASTER, id).iter().any(|host| host.run.is_some());
         let is_locked_out = known
             .record
             .and_then(|it| it.minion)
             .is_some_and(|it| (it.trust == crate::model::Trust::Signed) != master.signs);
         known.journal.is_some()
             || is_locked_out
+            || is_unsettled
             || after.accepted(MASTER, id).is_some_and(|key| self.history.orphans.contains(key))
     }
 

@@ -8,7 +8,7 @@ use super::admin::BREAKS;
 use super::invariants::Watched;
 
 /// `ID` is one of two. One that stands twice comes twice as often.
-const LINES: [&str; 27] = [
+const LINES: [&str; 29] = [
     "-p web ID",
     "-p web ID",
     "-p web ID",
@@ -28,6 +28,8 @@ const LINES: [&str; 27] = [
     "sync",
     "join ID spare",
     "half-join ID spare",
+    "join ID spare --again grains.role=db",
+    "half-join ID spare --again grains.role=mail",
     "serve",
     "wait",
     "launch ID",

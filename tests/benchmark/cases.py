@@ -11,7 +11,7 @@ import sys
 from typing import Iterator
 
 import lab
-from contenders import change, floor, over_the_bus, provision, salt_cloud
+from contenders import change, floor, joining, over_the_bus, provision, salt_cloud
 
 READY = ("--layer", "agent")
 # The contenders that the others of a case are compared with.
@@ -95,6 +95,11 @@ def rekey(count: int) -> Iterator[tuple[str, dict[str, float]]]:
             sys.exit(f"the master still accepts {len(kept)} old keys")
 
 
+def join(count: int) -> Iterator[tuple[str, dict[str, float]]]:
+    yield f"provision serve, {count} stand-ins", joining(count)
+    lab.forget_crowd()
+
+
 CASES = {
     "bare": against_both,
     "cold": cold,
@@ -109,6 +114,7 @@ CASES = {
     "upgrade": lambda: upgrade(10),
     "rekey-100": lambda: rekey(100),
     "rekey-1000": lambda: rekey(1000),
+    "join-1000": lambda: join(1000),
 }
 
 

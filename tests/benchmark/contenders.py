@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import json
 import os
 import re
 import subprocess
@@ -97,6 +98,26 @@ def over_the_bus(count, *command):
     if status != 0 or len(lines) != count:
         sys.exit(f"{command} ended with {status}, and {len(lines)} lines:\n{''.join(lines[-5:])}")
     return {"s": seconds, "CPU s": usage["cpu"], "MiB": usage["mib"], "jobs": lab.jobs() - jobs}
+
+
+def joining(count: int) -> dict[str, float]:
+    """The service's figures, while `count` stand-ins join with one shared token."""
+    port, usage, jobs = 4507, {"cpu": 0.0, "mib": 0.0}, lab.jobs()
+    terms = ("-p", "saltify", "--pattern", "crowd[0-9]+", "--uses", count, "--url", f"https://{lab.MASTER}:{port}")
+    token = json.loads(lab.run("provision", "token", "create", *terms, "--json"))["token"]
+    with open(lab.HOME / "serve.log", "w") as log:
+        service = subprocess.Popen(["provision", "serve", "--listen", f"127.0.0.1:{port}"], stderr=log)
+    sampler = threading.Thread(target=_sample, args=(service, usage))
+    sampler.start()
+    crowd = [sys.executable, "-B", str(lab.HERE / "joiners.py"), str(count), str(port)]
+    said = subprocess.run(crowd, input=token, stdout=subprocess.PIPE, text=True, check=False).stdout
+    service.terminate()
+    sampler.join()
+    seconds, lost = map(float, said.split())
+    if len(lab.accepted_keys()) != count - lost:
+        print((lab.HOME / "serve.log").read_text()[-2000:], f"{len(lab.accepted_keys())} keys", file=sys.stderr)
+        lost = max(lost, count - len(lab.accepted_keys()))
+    return {"s": seconds, "lost": lost, "CPU s": usage["cpu"], "MiB": usage["mib"], "jobs": lab.jobs() - jobs}
 
 
 def _sample(process, usage):

@@ -99,6 +99,10 @@ def crowd(script: str, *arguments: object) -> Iterator[None]:
             yield
         finally:
             minions.kill()
+    forget_crowd()
+
+
+def forget_crowd() -> None:
     for key in PKI.glob("minions/crowd*"):
         key.unlink()
     shutil.rmtree(os.environ["PROVISION_STATE"], ignore_errors=True)

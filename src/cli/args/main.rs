@@ -10,7 +10,7 @@ use super::apply::ApplyArgs;
 use super::estate::{AdoptArgs, DoctorArgs, HistoryArgs, RosterArgs, StatusArgs};
 use super::inspection::{AuditArgs, PillarArgs};
 use super::targets::{Patterns, Targets};
-use super::tokens::{ServeArgs, TokenCommand};
+use super::tokens::{JoinLineArgs, ServeArgs, TokenCommand};
 use super::values::{count, count_or_zero, small_count, some_time};
 use super::waves::{CheckArg, Spread, WaveArgs};
 use crate::config::parse_duration;
@@ -206,6 +206,8 @@ pub enum Command {
     /// Manage the tokens with which machines join by themselves
     #[command(subcommand)]
     Token(TokenCommand),
+    /// Print a line with no secret, by which machines join on their platform's word
+    JoinLine(JoinLineArgs),
     /// Run the HTTPS service that those machines call
     Serve(ServeArgs),
     /// Show the pillar that an id would be given, or who can read a key

@@ -16,5 +16,5 @@ pub use self::main::{
     MoveArgs, Named, PowerArgs, PruneArgs, RenameArgs, RunArgs, Selection, SyncArgs,
 };
 pub use self::targets::{Patterns, Targets};
-pub use self::tokens::{CreateArgs, ServeArgs, TokenCommand, url_of};
+pub use self::tokens::{CreateArgs, JoinLineArgs, ServeArgs, TokenCommand, url_of};
 pub use self::waves::WaveArgs;

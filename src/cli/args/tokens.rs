@@ -1,4 +1,4 @@
-//! The arguments of `token` and `serve`.
+//! The arguments of `token`, `join-line` and `serve`.
 
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU16;
@@ -63,9 +63,33 @@ pub struct CreateArgs {
     pub agent: Option<String>,
     #[command(flatten)]
     pub states: ApplyArgs,
+    /// With --name, revoke the key that has this id now, once the machine has joined
+    #[arg(long, conflicts_with = "pattern")]
+    pub replace: bool,
+    #[command(flatten)]
+    pub line: LineArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct LineArgs {
+    /// Let a machine that is another minion join, after a backup of its keys and config
+    #[arg(long)]
+    pub takeover: bool,
     /// Print cloud-init user-data instead
     #[arg(long)]
     pub cloud_init: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct JoinLineArgs {
+    /// The profile, whose `identity` table says who may join
+    #[arg(short, long)]
+    pub profile: String,
+    /// Where machines reach `provision serve` [default: where it listens]
+    #[arg(long, value_name = "https://HOST[:PORT]", value_parser = service_url)]
+    pub url: Option<String>,
+    #[command(flatten)]
+    pub line: LineArgs,
 }
 
 #[derive(Debug, Args)]
@@ -73,6 +97,9 @@ pub struct ServeArgs {
     #[arg(long, value_name = "ADDR:PORT", default_value_t = SocketAddr::from(([0; 4], DEFAULT_PORT)), value_parser = socket)]
     /// Where to listen; [::]:PORT takes IPv6 too
     pub listen: SocketAddr,
+    /// Also serve Prometheus metrics there, by plain HTTP and to anybody
+    #[arg(long, value_name = "ADDR:PORT", value_parser = socket)]
+    pub metrics: Option<SocketAddr>,
     /// Salt to install, unless a token says [default: the master's version]
     #[arg(long, value_name = "FILE|VERSION")]
     pub agent: Option<String>,

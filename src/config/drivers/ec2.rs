@@ -101,7 +101,7 @@ impl Ec2Settings {
             spot: node.get("spot")?.unwrap_or(spot_config.is_some()),
             spot_price: spot_config.and_then(|mut config| config.remove("spot_price")),
             group: match node.last_of(&["sync_group", "sync_tag"]) {
-                Some("sync_tag") => node.get("sync_tag")?.map(|Tag(key, value)| Ec2Group::Tag(key, value)),
+                Some("sync_tag") => node.get("sync_tag")?,
                 _ => node.get("sync_group")?.map(Ec2Group::AutoScaling),
             },
             member_name: node.get("member_name")?.map(|MemberName(before, after)| (before, after)),
@@ -140,13 +140,12 @@ fn access_key(node: &Node) -> Result<Option<(String, SecretSource)>> {
     }
 }
 
-struct Tag(String, String);
-
-impl FromNode for Tag {
+/// A tag, as KEY=VALUE.
+impl FromNode for Ec2Group {
     fn from_node(node: &Node) -> Result<Self, String> {
         let text = String::from_node(node)?;
         let (key, value) = text.split_once('=').ok_or("must be KEY=VALUE")?;
-        Ok(Self(key.trim().into(), value.trim().into()))
+        Ok(Self::Tag(key.trim().into(), value.trim().into()))
     }
 }
 

@@ -18,8 +18,19 @@ pub fn asker(plan: &Plan) -> Asker<'_> {
 }
 
 impl Context {
+    /// A minion that joined by identity keeps what was made of its signed claims.
+    pub async fn plan(&self, resolved: Resolved) -> Result<Plan> {
+        let plan = self.plan_for_newcomer(resolved).await?;
+        let record = if plan.identity.is_some() && !self.options.replace { self.store.record(&plan.id)? } else { None };
+        let Some(vouched) = record.as_ref().and_then(Record::vouched) else { return Ok(plan) };
+        plan.vouched_for(&vouched.claims).map_err(|error| {
+            Error::new(Code::Settings, format!("the record lacks a claim that `identity` uses: {error}"))
+                .hint("run the join line on the machine again, which brings a new proof")
+        })
+    }
+
     /// Has the master look up any `sdb://` values, and decrypt what it can.
-    pub async fn plan(&self, mut resolved: Resolved) -> Result<Plan> {
+    pub async fn plan_for_newcomer(&self, mut resolved: Resolved) -> Result<Plan> {
         let mut known = self.looked_up.sdb.lock().await;
         for reference in resolved.references() {
             if !known.contains_key(&reference.uri) {

@@ -25,6 +25,11 @@ pub async fn apply(cx: &Context, plan: &Plan, mut report: Report) -> Report {
     let limit = plan.timeout.map_or(wanted.timeout, |whole| whole.saturating_sub(spent).min(wanted.timeout));
     let limited = Plan { timeout: Some(Duration::from_secs(limit.as_secs())), ..plan.clone() };
     let applied = cx.interruptible(&limited, run(cx, plan, wanted, &mut report.states)).await;
+    let applied = async {
+        applied?;
+        mark_ready(cx, plan).await
+    }
+    .await;
     report.error = applied.err().map(|error| about_states(plan, error).during(Stage::Apply));
     if report.error.is_some() || report.states.as_ref().is_some_and(|states| states.changed > 0) {
         let outcome = if report.error.is_some() { Outcome::Failed } else { Outcome::Updated };
@@ -67,6 +72,17 @@ async fn run(cx: &Context, plan: &Plan, wanted: &Apply, result: &mut Option<Stat
         return Err(Error::new(Code::StatesFailed, trouble).hint(hint).log(states.lines(15)));
     }
     master.ask(&plan.id, &["test.true"], patience).await?.map(drop).ok_or_else(|| lost("after its states"))
+}
+
+/// A launch hook may be waiting for the states of a machine that has joined.
+async fn mark_ready(cx: &Context, plan: &Plan) -> Result<()> {
+    if !cx.store.record(&plan.id)?.is_some_and(|record| record.awaits_states()) {
+        return Ok(());
+    }
+    let _lock = cx.store.lock(&plan.id, &cx.events).await?;
+    let Some(mut record) = cx.store.record(&plan.id)? else { return Ok(()) };
+    record.joined.iter_mut().for_each(|joined| joined.awaits_states = false);
+    cx.store.save_record(&record)
 }
 
 /// Any other exit status would say that the enrolment has been undone.

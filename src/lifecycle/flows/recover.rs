@@ -8,7 +8,7 @@ use crate::model::{Outcome, seconds_since_1970};
 pub async fn recover(tx: &mut Tx<'_>) -> Flow<Outcome> {
     let Some(left) = tx.known.journal.clone() else { return Ok(Outcome::Unchanged) };
     if left.is_joining(seconds_since_1970()) {
-        tx.events.note("it is joining by token, and still has time");
+        tx.events.note("it is joining, and still has time");
         return Ok(Outcome::Unchanged);
     }
     // `sync` has named the machine that it means, and destroys none.

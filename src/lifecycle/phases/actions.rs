@@ -9,10 +9,10 @@ use tokio::time::Instant;
 use crate::config::{Plan, Role, ShellLine};
 use crate::error::{Code, Error, Result};
 use crate::lifecycle::tx::Tx;
-use crate::machine::{COMMAND_TIMEOUT, FileCopy, Machine, Ran};
+use crate::machine::{COMMAND_TIMEOUT, FileCopy, Machine, Ran, SaltCall};
 use crate::model::{Stage, States};
 
-const BUSY_PAUSE: Duration = Duration::from_secs(3);
+pub const BUSY_PAUSE: Duration = Duration::from_secs(3);
 
 /// As lines of a plan. A file that is missing stops the run here.
 pub fn listed(Plan { actions, .. }: &Plan) -> Result<Vec<String>> {
@@ -38,22 +38,28 @@ pub async fn before(tx: &Tx<'_>, machine: &Machine) -> Result<()> {
 }
 
 pub async fn after(tx: &mut Tx<'_>, machine: &Machine) -> Result<()> {
-    let actions = &tx.plan.actions;
-    if actions.sync.is_some() || actions.start_action.is_some() {
+    let calls = salt_calls(tx.plan);
+    if !calls.is_empty() {
         tx.enter(Stage::Finish).await?;
     }
-    let salt_call = |arguments: &str| format!("salt-call --retcode-passthrough --no-color {arguments}");
-    if let Some(kind) = actions.sync {
-        let line = ShellLine { text: salt_call(&format!("saltutil.sync_{kind}")), origin: "the settings".into() };
-        run_line(tx, machine, "sync_after_install", &line).await?;
+    for SaltCall { key, line, runs_states } in &calls {
+        if *runs_states { run_states(tx, machine, line).await? } else { run_line(tx, machine, key, line).await? }
     }
-    let Some(line) = &actions.start_action else { return Ok(()) };
-    match unqueued(&line.text) {
-        Some(text) => {
-            run_states(tx, machine, &ShellLine { text: salt_call(&format!("--out=json {text}")), ..line.clone() }).await
-        }
-        None => run_line(tx, machine, "start_action", &ShellLine { text: salt_call(&line.text), ..line.clone() }).await,
-    }
+    Ok(())
+}
+
+pub fn salt_calls(Plan { actions, .. }: &Plan) -> Vec<SaltCall> {
+    let call = |key, arguments: &str, origin: &str, runs_states| {
+        let text = format!("salt-call --retcode-passthrough --no-color {arguments}");
+        SaltCall { key, line: ShellLine { text, origin: origin.into() }, runs_states }
+    };
+    let sync =
+        actions.sync.map(|kind| call("sync_after_install", &format!("saltutil.sync_{kind}"), "the settings", false));
+    let start = actions.start_action.as_ref().map(|line| match unqueued(&line.text) {
+        Some(text) => call("start_action", &format!("--out=json {text}"), &line.origin, true),
+        None => call("start_action", &line.text, &line.origin, false),
+    });
+    sync.into_iter().chain(start).collect()
 }
 
 /// `None` if it is no state run. Told to queue, a busy salt-call would hand the run to the minion and exit 0.
@@ -68,30 +74,36 @@ fn unqueued(arguments: &str) -> Option<String> {
 
 /// It waits its turn by trying again.
 async fn run_states(tx: &Tx<'_>, machine: &Machine, line: &ShellLine) -> Result<()> {
-    let (mask, began) = (tx.cx.credentials.secrets.mask(&tx.plan.pillar).await, Instant::now());
-    let mut has_waited = false;
-    loop {
-        let mut ran = machine.run_states(&line.text).await?;
-        let returned = serde_json::Deserializer::from_str(&ran.result).into_iter::<Value>().next().and_then(Result::ok);
-        let states = returned.map(|returned| States::read(&returned["local"], &mask));
-        match states.and_then(|states| Some((states.trouble()?, states))) {
-            Some((_, states)) if states.met_another_run() && began.elapsed() < COMMAND_TIMEOUT => {
-                if !std::mem::replace(&mut has_waited, true) {
-                    tx.events.note("start_action waits for a state run of the minion's own");
-                }
-                tokio::time::sleep(BUSY_PAUSE.max(began.elapsed() / 10)).await;
-            }
-            Some((trouble, states)) => {
-                return Err(Error::new(Code::CommandFailed, format!("start_action ({}): {trouble}", line.origin))
-                    .hint("mend that and try again. With --apply or `apply` in its place, a failed state leaves the minion enrolled")
-                    .log(states.lines(15)));
-            }
-            None => {
-                // The line has asked for another form of output.
-                let last = Vec::from_iter(ran.result.lines().rev().take(20).map(&mask));
-                ran.output.extend(last.into_iter().rev());
-                return judge(tx, "start_action", line, ran);
-            }
+    let (began, mut has_waited) = (Instant::now(), false);
+    while must_wait(tx, line, machine.run_states(&line.text).await?, began.elapsed() < COMMAND_TIMEOUT).await? {
+        if !std::mem::replace(&mut has_waited, true) {
+            tx.events.note("start_action waits for a state run of the minion's own");
+        }
+        tokio::time::sleep(BUSY_PAUSE.max(began.elapsed() / 10)).await;
+    }
+    Ok(())
+}
+
+/// Judges a state run. `true` if it has met another, and `may_wait` for that.
+pub async fn must_wait(tx: &Tx<'_>, line: &ShellLine, mut ran: Ran, may_wait: bool) -> Result<bool> {
+    let mask = tx.cx.credentials.secrets.mask(&tx.plan.pillar).await;
+    let returned = serde_json::Deserializer::from_str(&ran.result).into_iter::<Value>().next().and_then(Result::ok);
+    let states = returned.map(|returned| States::read(&returned["local"], &mask));
+    match states.and_then(|states| Some((states.trouble()?, states))) {
+        Some((_, states)) if states.met_another_run() && may_wait => Ok(true),
+        Some((trouble, states)) => Err(Error::new(
+            Code::CommandFailed,
+            format!("start_action ({}): {trouble}", line.origin),
+        )
+        .hint(
+            "mend that and try again. With --apply or `apply` in its place, a failed state leaves the minion enrolled",
+        )
+        .log(states.lines(15))),
+        None => {
+            // The line has asked for another form of output.
+            let last = Vec::from_iter(ran.result.lines().rev().take(20).map(&mask));
+            ran.output.extend(last.into_iter().rev());
+            judge(tx, "start_action", line, ran).map(|()| false)
         }
     }
 }
@@ -124,7 +136,7 @@ async fn run_line(tx: &Tx<'_>, machine: &Machine, key: &str, line: &ShellLine) -
     judge(tx, key, line, machine.run_line(&line.text).await?)
 }
 
-fn judge(tx: &Tx<'_>, key: &str, line: &ShellLine, mut ran: Ran) -> Result<()> {
+pub fn judge(tx: &Tx<'_>, key: &str, line: &ShellLine, mut ran: Ran) -> Result<()> {
     // Bash quotes the line in which it finds a syntax error.
     let is_quoted =
         |printed: &String| line.text.lines().any(|own| !own.is_empty() && printed.ends_with(&format!("{own}'")));

@@ -41,6 +41,7 @@ pub fn keep_recorded_minion(tx: &mut Tx<'_>) -> Result<()> {
     }
     let own = tx.record_mut();
     (own.master, own.minion, own.profile, own.listing) = (record.master, record.minion, record.profile, record.listing);
+    own.joined = record.joined;
     (own.adopted, own.config, own.agent_change) = (record.adopted, record.config, record.agent_change);
     Ok(())
 }

@@ -27,18 +27,23 @@ pub async fn who_answers(tx: &Tx<'_>, machine: &Machine, is_familiar: bool) -> R
     let limit = RUNNING_MINION_TIMEOUT.clamp(tx.plan.answer_timeout / 5, tx.plan.answer_timeout);
     let mut question =
         master.question(master.watch(tx.answers_as()), &["file.read", &nonce.path], Pace::at_once(limit));
-    let mut until = Instant::now() + limit;
-    let mut answer = Answer::Silent;
+    let answer = hear(&mut question, &nonce.value, is_familiar, limit).await?;
+    machine.withdraw(&question.unanswered).await?;
+    machine.remove_nonce().await.map(|()| answer)
+}
+
+/// Whose answers come to a `question` that only this machine answers with `nonce`.
+pub async fn hear(question: &mut Question<'_>, nonce: &str, is_familiar: bool, limit: Duration) -> Result<Answer> {
+    let (mut until, mut answer) = (Instant::now() + limit, Answer::Silent);
     while let Some(value) = question.next_answer(until).await? {
-        let right = value == nonce.value;
+        let right = value == nonce;
         answer = if right { Answer::Here } else { Answer::Elsewhere };
         if is_familiar || !right {
             break;
         }
         until = until.min(Instant::now() + TWIN_TIMEOUT);
     }
-    machine.withdraw(&question.unanswered).await?;
-    machine.remove_nonce().await.map(|()| answer)
+    Ok(answer)
 }
 
 pub async fn prove(tx: &mut Tx<'_>, machine: &Machine, work: &Work, watch: Watch) -> Result<()> {

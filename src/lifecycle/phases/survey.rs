@@ -37,7 +37,6 @@ where
     let master = fit_master(cx, plan).await?;
     let standing = identify(tx, machine, facts, master, goal).await?;
     let enrolled = standing.own_key.is_some();
-    let former = facts.identity.configured_id.as_ref().and_then(|id| id.parse::<MinionId>().ok());
     let (agent, damage) = agent::or_repair(tx, machine, facts, goal, &standing).await?;
     let packaging = Box::pin(packages::survey(tx, machine, facts, agent.as_ref())).await?;
     let sends_onedir =
@@ -56,8 +55,14 @@ where
         given_key: if enrolled { None } else { given_key(cx, plan).await? },
         here: tx.record().clone(),
         recorded: tx.known.record.clone(),
-        former: former.filter(|id| *id != plan.id).and_then(|id| cx.store.record(&id).ok()?).filter(|it| cx.owns(it)),
+        former: former(tx, facts),
     })
+}
+
+/// The record of the other id that the machine says it has.
+pub fn former(Tx { cx, plan, .. }: &Tx<'_>, facts: &Facts) -> Option<Record> {
+    let id = facts.identity.configured_id.as_ref()?.parse::<MinionId>().ok().filter(|id| *id != plan.id)?;
+    cx.store.record(&id).ok()?.filter(|record| cx.owns(record))
 }
 
 /// Whether the machine is the id's minion already, or else may become it.
@@ -113,6 +118,14 @@ pub async fn announce(tx: &mut Tx<'_>, work: &Work, goal: Goal, master: &MasterF
     let change = change.map(|(from, to)| AgentChange { from, to, by_upgrade: goal == Goal::Upgrade });
     // A new holder of the id has no past.
     tx.record_mut().agent_change = change.or(earlier).filter(|_| work.outcome != Outcome::Enrolled);
+    if work.outcome != Outcome::Enrolled {
+        tx.record_mut().joined = tx.known.record.as_ref().and_then(|record| record.joined.clone());
+    } else if tx.plan.has_signed_claims {
+        let hint = format!("`provision -d {}` forgets them; or add --replace", tx.plan.id);
+        return Err(Error::new(Code::IdTaken, "this id has grains or pillar from its former machine's proof")
+            .hint(hint)
+            .into());
+    }
     let former = tx.known.record.clone().filter(|_| work.config_mark.is_none());
     let (adopted, mark) = former.map_or((None, None), |record| (record.adopted, record.config));
     (tx.record_mut().adopted, tx.record_mut().config) = (adopted, work.config_mark.clone().or(mark));

@@ -60,9 +60,10 @@ pub fn check_not_orphaning(plan: &Plan, record: &Record) -> Result<()> {
     Ok(())
 }
 
-/// A machine that joins takes nothing over, and settles nothing.
+/// A machine that joins settles nothing, and no `options` get it an id that the admin has shut out or needs.
 pub fn check_vacant(
     id: &MinionId,
+    options: &Options,
     known: &Known,
     masters: &Locations,
     keys: &Keys,
@@ -77,13 +78,17 @@ pub fn check_vacant(
         Some(left) if left.deadline.is_some() => return taken("another machine is joining with this id"),
         // After a `-d` that could not reach the id's last machine, its key is revoked.
         Some(left) if !left.is_only_uninstall() => return taken("a run for this id is unfinished"),
-        _ if keys.accepted.is_some() || keys.rejected.is_some() || known.record.as_ref().is_some_and(is_precious) => {
+        _ if keys.rejected.is_some() || known.record.as_ref().is_some_and(is_precious) => {
             return taken("this id is taken");
+        }
+        _ if keys.accepted.is_some() && !options.replace => {
+            return Err(Error::new(Code::IdTaken, "this id is taken")
+                .hint("choose another id; if its machine has gone, ask for a token with --replace"));
         }
         _ => {}
     }
-    standing::other_identity(id, machine, keys, master).map_or(Ok(()), |other| {
+    standing::other_identity(id, machine, keys, master).filter(|_| !options.takeover).map_or(Ok(()), |other| {
         Err(Error::new(Code::MachineTaken, format!("the machine is already {other}"))
-            .hint("if it is to stop being that, stop its minion, move the minion's keys and config out of /etc/salt, and run the line again"))
+            .hint("if it is to stop being that, ask for a line with --takeover, which backs up its keys and config"))
     })
 }

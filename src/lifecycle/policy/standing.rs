@@ -49,7 +49,7 @@ pub fn claim(
     let is_familiar = ours.is_some_and(|(record, _)| record.is_machine_of(here));
     let is_locked_out = ours.is_some_and(|(_, minion)| minion.trust != master.trust());
     let shown = here.login.as_ref().and_then(|login| login.host_keys.machine.as_ref());
-    let on_record = ours.and_then(|(record, _)| match record.adopted.as_ref().filter(|_| record.login.is_none()) {
+    let on_record = ours.and_then(|(record, _)| match record.claims().filter(|_| record.login.is_none()) {
         // With no record at all it would be let through, so its own claim can only count against it.
         Some(claims) => shown.filter(|_| !claims.host_keys.is_empty()).map(|key| claims.host_keys.contains(key)),
         None => Some(record.has_host_key_of(here)),

@@ -46,6 +46,7 @@ pub fn is_due(member: &Instance, known: &Known, masters: &[(&str, bool)]) -> Res
 /// finish, and our own is taken up anew for as long as there is a record.
 pub fn is_to_recover(profile: &str, left: &Journal, has_record: bool) -> bool {
     left.record.synced
+        && left.deadline.is_none()
         && left.record.profile == profile
         && left.removing().is_none_or(|removing| !removing.destroy && !has_record)
 }

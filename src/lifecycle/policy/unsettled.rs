@@ -41,7 +41,7 @@ pub fn on_open(why: Intent<'_>, left: &Journal, options: &Options, now: u64) -> 
         Intent::Remove(_) if left.removing().is_some() => Ok(Earlier::Leave),
         _ if left.removing().is_some() => Err(removal_is_pending(left)),
         Intent::Minion | Intent::Equip if left.is_joining(now) && !options.replace => {
-            busy("a machine is joining by token with this id", "try again in two minutes")
+            busy("a machine is joining with this id", "try again in two minutes")
         }
         _ if options.dry_run && left.is_only_uninstall() => Ok(Earlier::Leave),
         _ if options.dry_run => {
@@ -118,6 +118,7 @@ pub fn on_machine(id: &MinionId, found: &Abandoned, traces: &Traces<'_>, options
             Err(Error::new(Code::Busy, format!("a run for {other} is unfinished on this machine"))
                 .hint(format!("`provision recover {other} --dry-run` shows how it would be settled")))
         }
+        None if traces.record.is_some_and(|record| record.has_undone(&found.run)) => Ok(Settlement::Undo),
         None if traces.record.is_some_and(|record| record.joined_in(&found.run)) => Ok(Settlement::Commit),
         None if found.is_serving && !traces.is_revoked && !options.takeover && !options.replace => {
             Err(Error::new(Code::MachineTaken, "a run of which these records know nothing is unfinished on this machine, and its Salt is running")

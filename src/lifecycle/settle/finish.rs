@@ -22,14 +22,27 @@ pub async fn replay(run: &mut Underway<'_>) -> Result<Remains> {
         Some(&Step::Uninstall { purge }) => removal::retry_uninstall(run, purge).await?,
         _ if unsettled::is_to_finish(&run.journal) => finish(run).await?,
         _ => {
-            // A join whose machine never heard the end.
-            if run.journal.proved && run.cx.store.record(&run.plan.id)?.as_ref() == Some(&run.journal.record) {
-                run.cx.store.remove_record(&run.plan.id)?;
-            }
+            take_back_join(run)?;
             return Ok(undo(run, false).await);
         }
     }
     Ok(Remains::default())
+}
+
+/// What becomes of the record of a join whose machine never heard the end.
+fn take_back_join(Underway { cx, journal, .. }: &Underway<'_>) -> Result<()> {
+    let is_rerun = journal.deadline.is_some() && journal.record.kept_its_key();
+    if !is_rerun && !journal.proved {
+        return Ok(());
+    }
+    match cx.store.record(&journal.record.id)? {
+        Some(mut record) if is_rerun => {
+            record.joined.get_or_insert_default().undone_run.clone_from(&journal.record.join_run);
+            cx.store.save_record(&record)
+        }
+        Some(record) if record == journal.record => cx.store.remove_record(&record.id),
+        _ => Ok(()),
+    }
 }
 
 pub async fn finish(run: &mut Underway<'_>) -> Result<()> {

@@ -39,7 +39,7 @@ pub(super) async fn dismiss(run: &Underway<'_>) -> Result<()> {
 }
 
 /// Drops `offered` if it is pending or denied.
-pub(super) async fn dismiss_at(run: &Underway<'_>, offered: &PublicPem, at: Option<&str>) -> Result<()> {
+pub async fn dismiss_at(run: &Underway<'_>, offered: &PublicPem, at: Option<&str>) -> Result<()> {
     let (link, id) = (run.cx.master().await?.link(at)?, &run.plan.id);
     let mut keys = link.keys(id).await?;
     let dropped = [&mut keys.pending, &mut keys.denied].map(|key| key.take_if(|key| key == offered));

@@ -9,6 +9,6 @@ mod underway;
 mod undo;
 
 pub use self::finish::{finish, replay};
-pub use self::keys::revoke_keys;
+pub use self::keys::{dismiss_at, revoke_keys};
 pub use self::underway::Underway;
 pub use self::undo::{Remains, keep_machine, undo};

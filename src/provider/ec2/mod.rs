@@ -18,16 +18,16 @@ use serde_json::{Map, Value, json};
 use self::api::Api;
 use self::catalogue::tag;
 use self::scaling::Scaling;
-use super::interface::{Catalogue, Hooks};
+use super::interface::{Catalogue, Described, Hooks};
 use super::kit::{
-    Accounts, Cause, Cloud, Filter, Launch, Notes, Order, Patience, Reply, Server, State, Terms, read, text,
+    Accounts, Cause, Cloud, Filter, Launch, MARK, Notes, Order, Patience, Reply, Server, State, Terms, items, read,
+    text,
 };
 use crate::config::{Ec2Group, Ec2Settings, Interface, Plan};
 use crate::error::{Code, Error, Result};
 use crate::event::{Event, Events};
-use crate::model::{HostKeyPin, Power};
+use crate::model::{HostKeyPin, Instance, Power};
 
-const MARK: &str = "provision-attempt";
 const TERMS: Terms = Terms {
     cloud: "EC2",
     server: "instance",
@@ -162,6 +162,30 @@ impl Cloud for Ec2 {
 
     async fn get(&self, id: &str) -> Result<Option<Server>> {
         Ok(self.servers(&[("instance-id", &[id])]).await?.into_iter().find(|server| server.id == id))
+    }
+
+    /// Unlike `get`, it sees one that has been terminated.
+    async fn describe(&self, id: &str) -> Result<Option<Described>> {
+        let parameters = json!({"Filter": api::filter(&[("instance-id", &[id])])});
+        let reservations = self.api.describe("DescribeInstances", "reservationSet", parameters).await?;
+        let mut all = reservations.iter().flat_map(|reservation| items(&reservation["instancesSet"]));
+        let Some(shown) = all.find(|shown| shown["instanceId"] == id) else { return Ok(None) };
+        let Server { id, name, status, .. } = self.server(shown)?;
+        let mut addresses = Vec::from(["privateIpAddress", "ipAddress", "ipv6Address"].map(|key| &shown[key]));
+        for card in items(&shown["networkInterfaceSet"]) {
+            let own = items(&card["privateIpAddressesSet"]).iter();
+            addresses.extend(own.flat_map(|it| [&it["privateIpAddress"], &it["association"]["publicIp"]]));
+            addresses.extend(items(&card["ipv6AddressesSet"]).iter().map(|it| &it["ipv6Address"]));
+        }
+        Ok(Some(Described {
+            instance: Instance { id, name, notes: Value::Null },
+            is_running: ["pending", "running"].contains(&status.as_str()).then(|| status == "running"),
+            addresses: addresses.into_iter().filter_map(|address| text(address).parse().ok()).collect(),
+            tags: items(&shown["tagSet"])
+                .iter()
+                .map(|tag| (text(&tag["key"]).into(), text(&tag["value"]).into()))
+                .collect(),
+        }))
     }
 
     async fn list(&self, filter: Filter<'_>) -> Result<Vec<Server>> {

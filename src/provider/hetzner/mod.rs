@@ -14,14 +14,13 @@ use serde_json::{Map, Value, json};
 use self::api::Api;
 use super::Catalogue;
 use super::kit::{
-    self, Accounts, Cause, Cloud, Filter, Launch, Notes, Order, Patience, Reply, Server, State, Terms, items, read,
-    text,
+    self, Accounts, Cause, Cloud, Filter, Launch, MARK, Notes, Order, Patience, Reply, Server, State, Terms, items,
+    read, text,
 };
 use crate::config::{HetznerSettings, Interface};
 use crate::error::{Code, Error, Result};
 use crate::model::Power;
 
-const MARK: &str = "provision-attempt";
 const TERMS: Terms = Terms {
     cloud: "Hetzner",
     server: "server",

@@ -9,9 +9,12 @@ use serde_json::{Map, Value};
 
 use super::dialect::Reply;
 use crate::error::Result;
-use crate::model::{Destination, HostKeyPin, Power};
-use crate::provider::interface::{Catalogue, Hooks};
+use crate::model::{Destination, HostKeyPin, Instance, Power};
+use crate::provider::interface::{Catalogue, Described, Hooks};
 use crate::ssh::HostKey;
+
+/// The tag or label whose value is the token of the attempt that made a server.
+pub const MARK: &str = "provision-attempt";
 
 /// What sets a cloud apart, and its words for messages.
 pub struct Terms {
@@ -115,6 +118,14 @@ pub trait Cloud: Send + Sync {
 
     /// `None` only if it is certain that this account has no such server.
     async fn get(&self, id: &str) -> Result<Option<Server>>;
+
+    /// The kit adds the instance's notes.
+    async fn describe(&self, id: &str) -> Result<Option<Described>> {
+        // An id goes into a URL's path.
+        let is_plain = id.chars().all(|c| c.is_ascii_alphanumeric() || "-_:".contains(c));
+        let server = if is_plain { self.get(id).await? } else { None };
+        Ok(server.map(|Server { id, name, .. }| Described::of(Instance { id, name, notes: Value::Null })))
+    }
 
     async fn list(&self, filter: Filter<'_>) -> Result<Vec<Server>>;
 

@@ -15,7 +15,7 @@ mod provider;
 mod user_data;
 
 pub use self::api::{Accounts, Api, client, fingerprint_of};
-pub use self::cloud::{Cloud, Filter, Launch, Notes, Order, Server, State, Terms, is_token};
+pub use self::cloud::{Cloud, Filter, Launch, MARK, Notes, Order, Server, State, Terms, is_token};
 pub use self::dialect::{Call, Cause, Dialect, Reply, Response, Verdict, items, read, show_token, text};
 pub use self::limiter::Rate;
 pub use self::login::md5_fingerprint;

@@ -11,7 +11,7 @@ use super::managed::Managed;
 use crate::error::{Code, Error, Result};
 use crate::keygen;
 use crate::model::{Attempt, Destination, Instance, Power};
-use crate::provider::interface::{Access, Catalogue, Draft, Hooks, Listed, Provider, Vouch, only};
+use crate::provider::interface::{Access, Catalogue, Described, Draft, Hooks, Listed, Provider, Vouch, only};
 
 impl Managed {
     async fn instances(&self, filter: Filter<'_>) -> Result<Vec<Instance>> {
@@ -58,6 +58,12 @@ impl Provider for Managed {
             attempt: mark,
         };
         Ok(self.listed(Filter::All).await?.into_iter().map(listed).collect())
+    }
+
+    async fn describe(&self, id: &str) -> Result<Option<Described>> {
+        let notes = json!(self.blank_notes().await?);
+        let found = self.cloud.describe(id).await?.filter(|found| found.instance.id == id);
+        Ok(found.map(|found| Described { instance: Instance { notes, ..found.instance }, ..found }))
     }
 
     async fn account(&self) -> Result<String> {

@@ -73,7 +73,7 @@ impl Shell<'_> {
 }
 
 /// A well-formed RSA key that has no private half, and so costs nothing to make.
-fn new_key() -> PublicPem {
+pub fn new_key() -> PublicPem {
     let mut der = hex::decode("30820122300d06092a864886f70d01010105000382010f003082010a0282010100").unwrap();
     der.extend([0xc1; 247].into_iter().chain(rand::random::<[u8; 8]>()).chain([1, 2, 3, 1, 0, 1]));
     let lines = Vec::from_iter(der.chunks(48).map(|chunk| BASE64_STANDARD.encode(chunk)));
@@ -274,15 +274,15 @@ impl Host {
                     (self.guarded, self.spare_keys) = (None, Vec::new());
                 }
             }
-            ["mint_waiting_key", bits, _] => {
-                self.function(&["mint_waiting_key", bits], shell);
+            ["mint_waiting_key", _, _] => {
+                self.function(&["mint_this_key", new_key().as_str(), ""], shell);
                 let new = self.run.as_ref().unwrap().waiting_key.clone();
                 self.spare_keys = self.disk.key.iter().cloned().chain(new).collect();
             }
             ["secure_run"] => self.run.as_mut().unwrap().is_secured = true,
             ["verify_agent", _] if disk.is_agent_damaged => shell.say("differs", "bin/python3"),
             ["verify_agent", _] => shell.say("loads", ""),
-            ["receive_agent" | "fetch_agent", .., digest] => {
+            ["receive_agent" | "download", .., digest] => {
                 self.run.as_mut().unwrap().staged_agent = Some((shell.agents[digest].clone(), digest.into()))
             }
             ["install_agent"] => {
@@ -311,8 +311,8 @@ impl Host {
             ["take_over"] => (disk.signing_key, disk.master_key) = (None, None),
             ["put_key", _, public] => disk.key = Some(public.to_owned().into()),
             ["mint_key", _] => shell.say("minted", disk.key.insert(new_key()).as_str()),
-            ["mint_waiting_key", _] => {
-                shell.say("minted", self.run.as_mut().unwrap().waiting_key.insert(new_key()).as_str())
+            ["mint_this_key", key, _] => {
+                shell.say("minted", self.run.as_mut().unwrap().waiting_key.insert(key.to_owned().into()).as_str())
             }
             ["put_waiting_key"] => disk.key.clone_from(&self.run.as_ref().unwrap().waiting_key),
             ["put_trust", "master_sign.pub", key] => disk.signing_key = text(key),
@@ -342,6 +342,7 @@ impl Host {
             ["next", step] => shell.say("next", step),
             ["introduce", ..] => {
                 self.probe(shell);
+                shell.say("machine_id", &Sha256Digest::of(String::from(self.host_key.clone())).to_string()[..32]);
                 shell.say("next", "offer");
             }
             [

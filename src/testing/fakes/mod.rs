@@ -8,6 +8,7 @@ mod relay;
 mod world;
 
 pub use self::cloud::Provider;
+pub use self::host::new_key;
 pub use self::joiner::join;
 pub use self::network::FakeNetwork;
 pub use self::world::{Shared, World};

@@ -20,6 +20,8 @@ pub struct World {
     /// Each agent's version, by its digest.
     pub agents: BTreeMap<String, String>,
     pub last_ids: BTreeMap<String, usize>,
+    /// How many keys joining machines have made.
+    pub joiners_keys: usize,
 }
 
 #[derive(Debug, Clone, PartialEq)]

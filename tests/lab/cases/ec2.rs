@@ -10,7 +10,7 @@ use crate::kit::cloud::{Cloud, Fake, SECRET, ec2};
 use crate::kit::*;
 
 /// It waits in its launch hook. Returns its minion's id.
-fn scale_out(cloud: &Cloud) -> String {
+pub fn scale_out(cloud: &Cloud) -> String {
     let world = &mut cloud.state().world;
     let place = ec2::launch(
         world,
@@ -26,12 +26,12 @@ fn scale_out(cloud: &Cloud) -> String {
     machine.name.clone()
 }
 
-fn lifecycle(cloud: &Cloud, id: &str) -> serde_json::Value {
+pub fn lifecycle(cloud: &Cloud, id: &str) -> serde_json::Value {
     cloud.state().world.named(id).data["lifecycle"].clone()
 }
 
 /// With the example's profile.
-fn group(master: &Master) -> (Cloud, Admin) {
+pub fn group(master: &Master) -> (Cloud, Admin) {
     let cloud = Cloud::new(&ec2::KIND);
     let admin = cloud.serve(&Admin::of(master), "");
     let example = read(repository("examples/hooks/aws/profile.toml")).replace("\"aws\"", "'sky'");

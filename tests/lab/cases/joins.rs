@@ -13,7 +13,7 @@ fn close_to_callers(host: &Host) {
 }
 
 #[track_caller]
-fn leaves_it_alone(host: &Host, line: &str) -> Ran {
+pub fn leaves_it_alone(host: &Host, line: &str) -> Ran {
     let before = host.snapshot();
     let ran = host.run(line);
     assert_eq!(host.snapshot(), before, "{ran}");

@@ -9,11 +9,12 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::admin::Running;
-use super::{Admin, GATEWAY, Ran, read};
+use super::{Admin, GATEWAY, Ran, read, sh};
 
 pub struct Service {
     pub admin: Admin,
     pub address: String,
+    metrics_address: String,
     running: Option<Running>,
 }
 
@@ -27,14 +28,19 @@ pub struct Token {
 impl Service {
     pub fn of(admin: &Admin) -> Self {
         static PORT: AtomicU16 = AtomicU16::new(24507);
-        let address = format!("{GATEWAY}:{}", PORT.fetch_add(1, Ordering::Relaxed));
-        let mut service = Self { admin: admin.clone(), address, running: None };
+        let [address, metrics_address] =
+            [GATEWAY, "127.0.0.1"].map(|host| format!("{host}:{}", PORT.fetch_add(1, Ordering::Relaxed)));
+        let mut service = Self { admin: admin.clone(), address, metrics_address, running: None };
         service.start();
         service
     }
 
     pub fn start(&mut self) {
-        self.running = Some(self.admin.start(&format!("serve --listen {}", self.address)).until_it_says("listening"));
+        self.running = Some(
+            self.admin
+                .start(&format!("serve --listen {} --metrics {}", self.address, self.metrics_address))
+                .until_it_says("listening"),
+        );
     }
 
     pub fn stop(&mut self, signal: Signal) -> Ran {
@@ -46,6 +52,30 @@ impl Service {
         let [id, text, line, user_data] =
             ["token_id", "token", "command", "user_data"].map(|key| made[key].as_str().unwrap().to_owned());
         Token { id, text, line, user_data }
+    }
+
+    /// The line that cloud-init would run, from user-data that has no token.
+    pub fn line(&self, profile: &str) -> String {
+        let made = self.admin.run(&format!("join-line -p {profile} --url https://{}", self.address)).exits(0).report();
+        let user_data = made["user_data"].as_str().unwrap();
+        let line: String =
+            serde_json::from_str(user_data.strip_prefix("#cloud-config\nruncmd:\n  - ").unwrap()).unwrap();
+        assert!(made["command"] == line && !line.contains("pvt1_"));
+        line
+    }
+
+    /// The status and the body.
+    pub fn health(&self) -> String {
+        sh(&format!("curl -sk -w '%{{http_code}}' https://{}/health", self.address)).replace('\n', " ")
+    }
+
+    /// The sum of the series whose lines start like this.
+    pub fn metric(&self, start: &str) -> u64 {
+        let all = sh(&format!("curl -sSf http://{}/metrics", self.metrics_address));
+        all.lines()
+            .filter(|line| line.starts_with(start))
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
+            .sum()
     }
 
     pub fn audit(&self) -> Vec<Value> {

@@ -1,7 +1,7 @@
-//! HTTP servers on loopback.
+//! HTTP servers within the lab.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -22,10 +22,15 @@ pub struct Server {
 
 impl Server {
     pub fn new(router: Router) -> Self {
+        Self::on("127.0.0.1", router)
+    }
+
+    pub fn on(address: &str, router: Router) -> Self {
         let runtime = Runtime::new().unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind((address, 0))).unwrap();
         let port = listener.local_addr().unwrap().port();
-        runtime.spawn(async { axum::serve(listener, router).await });
+        runtime
+            .spawn(async { axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>()).await });
         Self { port, runtime: Some(runtime) }
     }
 

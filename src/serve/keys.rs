@@ -1,4 +1,4 @@
-//! The service's two keys: one signs tokens, and the other is the TLS key that a join line pins.
+//! The service's two keys: one signs tokens and the like, and the other is the TLS key that a join line pins.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use ed25519_dalek::{Signature, Signer, SigningKey};
 use rcgen::{CertificateParams, KeyPair, PublicKeyData};
 use secrecy::SecretString;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
@@ -18,6 +19,12 @@ use crate::state::Store;
 /// Lets a secret scanner know a token, and versions it.
 const PREFIX: &str = "pvt1_";
 
+/// What the service hands to a machine, in place of remembering it.
+pub(super) trait Sealed: Serialize + DeserializeOwned {
+    /// Keeps one kind from passing for another, and versions it.
+    const PREFIX: &str;
+}
+
 #[derive(Serialize, Deserialize)]
 struct Stored {
     signing_key: String,
@@ -26,12 +33,12 @@ struct Stored {
 
 impl durable::Stored for Stored {}
 
-pub struct Identity {
+pub struct ServiceKeys {
     signing: SigningKey,
     tls: KeyPair,
 }
 
-impl Identity {
+impl ServiceKeys {
     /// Makes the keys on first use.
     pub async fn open(store: &Store) -> Result<Self> {
         let path = store.join_folder().join("keys.json");
@@ -61,15 +68,32 @@ impl Identity {
     }
 
     pub fn sign(&self, token_id: &str) -> SecretString {
-        let signed = format!("{PREFIX}{token_id}");
-        format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(self.signing.sign(signed.as_bytes()).to_bytes())).into()
+        self.signed(format!("{PREFIX}{token_id}")).into()
     }
 
     /// The token's id, if we signed it. No file is read for one that we did not.
     pub fn verify<'a>(&self, token: &'a str) -> Option<&'a str> {
-        let (signed, signature) = token.split_once('.')?;
+        self.verified(token)?.strip_prefix(PREFIX)
+    }
+
+    /// Anybody can read it, and nobody else can make it.
+    pub(super) fn seal<T: Sealed>(&self, content: &T) -> String {
+        self.signed(format!("{}{}", T::PREFIX, BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!(content).to_string())))
+    }
+
+    pub(super) fn unseal<T: Sealed>(&self, text: &str) -> Option<T> {
+        let content = self.verified(text).and_then(|signed| signed.strip_prefix(T::PREFIX))?;
+        serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(content).ok()?).ok()
+    }
+
+    fn signed(&self, text: String) -> String {
+        format!("{text}.{}", BASE64_URL_SAFE_NO_PAD.encode(self.signing.sign(text.as_bytes()).to_bytes()))
+    }
+
+    fn verified<'a>(&self, text: &'a str) -> Option<&'a str> {
+        let (signed, signature) = text.split_once('.')?;
         let signature = Signature::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(signature).ok()?).ok()?;
-        self.signing.verify_strict(signed.as_bytes(), &signature).ok().and(signed.strip_prefix(PREFIX))
+        self.signing.verify_strict(signed.as_bytes(), &signature).ok().map(|()| signed)
     }
 
     /// The certificate only carries the key, so a new one is made at each start.
@@ -95,7 +119,7 @@ mod tests {
     #[tokio::test]
     async fn only_the_very_token_of_the_very_keys_verifies() {
         let (folder, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        let open = async |folder: &tempfile::TempDir| Identity::open(&Store::new(folder.path())).await.unwrap();
+        let open = async |folder: &tempfile::TempDir| ServiceKeys::open(&Store::new(folder.path())).await.unwrap();
         let (first, again, other) = (open(&folder).await, open(&folder).await, open(&elsewhere).await);
         let token = first.sign("0123456789abcdef");
         let token = token.expose_secret();
