@@ -128,7 +128,7 @@ join() {
     status=$?
     step=$(said next)
     if [ $status != 0 ]; then
-      case $(said error) in busy) status=75 ;; bad_digest | bad_token) status=3 ;; esac
+      case $(said error) in busy) status=75 ;; bad_digest | bad_token | bad_proof) status=3 ;; esac
       complain
       give_up $status
     fi

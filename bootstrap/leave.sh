@@ -9,7 +9,8 @@ $1"
   if [ "$(init_system)" = systemd ]; then
     will_undo defined provision-leave
     put_file "$(service_file provision-leave)" 644 "$2"
-    launch_service provision-leave
+    # An undo stops what a run has started, and this must outlast a later run that fails.
+    if service_running provision-leave; then enable_service provision-leave; else launch_service provision-leave; fi
   fi
 }
 

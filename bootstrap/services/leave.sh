@@ -4,6 +4,10 @@
 if [ "${1-}" = --at-shutdown ]; then
   systemctl list-jobs --no-legend | grep -Eq ' (poweroff|halt)\.target +start' || exit 0
 fi
-script=$(curl -q -gsSk --pinnedpubkey "$PIN" -m 20 --retry 3 --retry-connrefused "$URL/v1/leave") || exit
+for pause in 1 2 4 0; do
+  script=$(curl -q -fgsSk --pinnedpubkey "$PIN" -m 8 "$URL/v1/leave") && break
+  script=
+  sleep $pause
+done
 eval "$script"
 exit 75

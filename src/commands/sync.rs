@@ -159,6 +159,7 @@ impl Follower {
             }
         }
         let is_unlisted = |own: &Instance| listed.iter().all(|other| other.id != own.id);
+        let (members, doubled) = policy::members(&group, listed.clone(), &ours);
         ours.retain(|record| record.synced && record.instance.as_ref().is_some_and(is_unlisted));
         let gone = stream::iter(ours).map(|record| if_gone(context, &*provider, record)).buffered(8);
         let mut gone: Vec<Record> = gone.filter_map(std::future::ready).collect().await;
@@ -170,7 +171,6 @@ impl Follower {
         // Those that only wait for a master that is down must not fill the cap.
         gone.retain(|it| master.missed.is_empty() || accepted.iter().any(|(_, ids)| ids.contains(it.id.as_str())));
         master.missed.iter().for_each(|error| context.events.warn(&error.message));
-        let (members, doubled) = policy::members(&group, listed);
         for id in doubled {
             context
                 .events

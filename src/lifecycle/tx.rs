@@ -66,6 +66,7 @@ impl<'a> Tx<'a> {
             proved: false,
             deadline: None,
             goes_back_by: None,
+            displaced: None,
         };
         Self {
             cx,

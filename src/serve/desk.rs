@@ -95,7 +95,7 @@ impl Desk {
             }
             Ok(progress)
         };
-        let progress = advanced.await.map_err(|error| self.blame(error, is_fresh))?;
+        let progress = Box::pin(advanced).await.map_err(|error| self.blame(error, is_fresh))?;
         if let Some(Progress { decision: Some(decision), key, .. }) = &progress {
             let fingerprint = key.as_ref().filter(|_| *decision != "offered").map(|key| key.fingerprint());
             // The log's failure has been reported, and what is done can't be refused any more.
@@ -119,7 +119,7 @@ impl Desk {
 
     pub async fn leave(&self, said: &Reply, entry: &mut Entry) -> Result<Option<String>> {
         let leaver = Leaver::of(&self.current.base.store, said)?;
-        (entry.id, entry.token) = (Some(leaver.record.id.clone()), leaver.record.token.clone());
+        (entry.id, entry.token) = (Some(leaver.record.id.clone()), leaver.record.joined_by().cloned());
         entry.fingerprint = Some(leaver.key.fingerprint());
         let (context, is_fresh) = self.current.context()?;
         let plan = context.plan_to_settle(&leaver.record, None).await.map_err(|error| self.blame(error, is_fresh))?;

@@ -9,9 +9,11 @@ fn curl(pin: &str, options: &str, url: &str) -> String {
     format!("curl -q -gsSk --pinnedpubkey {pin} {options}-m 60 --retry 10 --retry-connrefused \"{url}\"")
 }
 
+/// curl does not try again after a connection that was ended, as by a service with no room.
 /// An empty reply must not pass for success, and the script ends with its own `exit`.
 fn running(fetch: &str) -> String {
-    format!(r#"s=$({fetch}) || exit; eval "$s"; exit 75"#)
+    let again = "c=$?; case $((n+=1))-$c in ?-18|?-35|?-5[256]) sleep $n;; *) exit $c;; esac";
+    format!(r#"n=0; until s=$({fetch}); do {again}; done; eval "$s"; exit 75"#)
 }
 
 pub fn line_by_token(token: &SecretString, url: &str, pin: &str) -> SecretString {

@@ -99,7 +99,7 @@ impl Notary {
             (None, _) => {}
             (Some(first), _) => {
                 // `rekey` may have given it another since.
-                let record = context.store.record(&first.id)?.filter(|record| record.token.as_ref() == Some(&name));
+                let record = context.store.record(&first.id)?.filter(|record| record.joined_by() == Some(&name));
                 let present = record.and_then(|record| record.minion).map(|minion| minion.public_key.fingerprint());
                 if key.as_ref() != Some(&first.fingerprint) && (key.is_none() || key != present) {
                     entry.id = Some(first.id.clone());

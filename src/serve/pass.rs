@@ -37,9 +37,13 @@ fn refusal(why: &str) -> Result<()> {
 }
 
 impl Pass {
+    pub fn expires(&self) -> u64 {
+        self.began + LIFETIME
+    }
+
     /// A request that only ends a join may come later.
     pub fn check_valid(&self, ends_a_join: bool) -> Result<()> {
-        if ends_a_join || self.began + LIFETIME > seconds_since_1970() {
+        if ends_a_join || self.expires() > seconds_since_1970() {
             Ok(())
         } else {
             refusal("its proof is over two hours old")

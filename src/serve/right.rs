@@ -107,13 +107,15 @@ impl Right {
                 id,
                 is_shared: matches!(terms.scope, Scope::Pattern(_)),
                 host: host_of(&terms.url).unwrap_or_default(),
+                expires: terms.expires,
                 replace: terms.replace,
                 takeover: terms.takeover,
                 voucher: None,
             },
-            Self::Pass(Pass { host, takeover, voucher, .. }) => Grant {
+            Self::Pass(pass @ Pass { host, takeover, voucher, .. }) => Grant {
                 id,
                 host: host.clone(),
+                expires: pass.expires(),
                 takeover: *takeover,
                 voucher: Some(voucher.clone()),
                 ..Grant::default()

@@ -9,6 +9,9 @@ use crate::model::SignedClaims;
 pub struct Joined {
     /// Its first address is the one from which the service saw it come.
     pub claims: Claims,
+    /// The record's `token`, which a change over SSH drops.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub vouched: Option<Vouched>,
     /// Its states have yet to succeed, so no autoscaler is told to put it into service.

@@ -79,6 +79,9 @@ pub struct Journal {
     /// Only in a run over Salt: about when a machine whose minion is silent goes back by itself, likewise. 0 before the restart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub goes_back_by: Option<u64>,
+    /// Only in a join, which may be undone after it has saved its own record: the one that the id had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub displaced: Option<Box<Record>>,
 }
 
 impl Stored for Journal {}

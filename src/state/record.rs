@@ -140,6 +140,10 @@ impl Record {
         self.join_run == Some(Sha256Digest::of(run).to_string())
     }
 
+    pub fn joined_by(&self) -> Option<&String> {
+        self.token.as_ref().or(self.joined.as_ref().and_then(|joined| joined.by.as_ref()))
+    }
+
     pub fn has_undone(&self, run: &str) -> bool {
         self.joined.as_ref().is_some_and(|joined| joined.undone_run == Some(Sha256Digest::of(run).to_string()))
     }

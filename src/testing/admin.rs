@@ -338,10 +338,16 @@ impl Admin {
                 return commands::doctor(context, &chosen(names, Among::Known, None).await?, PATIENCE, finished).await;
             }
             ["recover", ref names @ ..] => recover::recovery(context, &ids(names)).await?,
-            ["sync"] => {
-                let (profile, setbacks) = ("web".into(), Default::default());
-                let mut follower =
-                    Follower { profile, most_removals: 10, allow_empty: true, revoke_only: false, pace, setbacks };
+            ["sync", ref named @ ..] => {
+                let (profile, setbacks) = (named.first().unwrap_or(&"web").to_string(), Default::default());
+                let mut follower = Follower {
+                    profile,
+                    most_removals: 10,
+                    allow_empty: named.is_empty(),
+                    revoke_only: false,
+                    pace,
+                    setbacks,
+                };
                 return follower.pass(context, |report| ran.reports.push(report)).await;
             }
             ["status", ref names @ ..] => {

@@ -95,6 +95,33 @@ fn signed_claims_give_the_id_the_grains_and_the_pillar_for_good() {
 }
 
 #[test]
+fn a_minion_can_not_converge_to_another_profile_and_can_to_its_own_after_a_change_over_ssh() {
+    let (admin, machine) = (admin_with(RULE), json!({"instance": "1", "name": "a"}));
+    let own = std::fs::read_to_string(admin.path("profiles/group.toml")).unwrap().replace("'one'", "'saltify'");
+    admin.write("profiles/group.toml", &format!("{own}\n[other]\nextends = 'group'"));
+    join(&admin, "metal", machine.clone()).unwrap();
+    admin.run("rekey web-a host=metal").succeeds();
+    join(&admin, "metal", machine.clone()).unwrap();
+    admin.run("-p other web-a").succeeds();
+    assert_eq!(code(join(&admin, "metal", machine)), Some(Code::ProofSpent));
+}
+
+#[test]
+fn sync_follows_a_machine_whose_id_is_not_its_name() {
+    let admin = admin_with(&format!("{RULE}\ninstance = 'instance'"));
+    let own = std::fs::read_to_string(admin.path("profiles/group.toml")).unwrap();
+    admin.write("profiles/group.toml", &own.replace("[group]\n", "[group]\nid_pattern = 'web-.*'\n"));
+    let instances = ["a", "b"].map(|name| {
+        let id = admin.world.get().launch("one", name, None).id;
+        join(&admin, &format!("one-{id}"), json!({"instance": id, "name": name})).unwrap();
+        id
+    });
+    admin.world.get().terminate("one", &instances[0]);
+    admin.run("sync group").succeeds();
+    assert_eq!(["web-a", "web-b"].map(|id| admin.world.get().accepted(MASTER, id).is_some()), [false, true]);
+}
+
+#[test]
 fn a_proof_that_the_rule_does_not_allow_gets_no_pass() {
     let admin = admin_with(RULE);
     for (more, refusal) in [

@@ -1,6 +1,6 @@
 //! A line that is run again, and one that may replace or take over.
 
-use super::admin::{Admin, MASTER};
+use super::admin::{Admin, Break, MASTER};
 use crate::error::Code;
 
 #[test]
@@ -48,4 +48,31 @@ fn a_token_replaces_and_takes_over_only_if_it_says_so() {
 
     admin.run("-p web web-3").succeeds();
     admin.run("join web-3 metal --replace --takeover").fails(Code::IdTaken);
+}
+
+#[test]
+fn a_token_that_expires_after_the_offer_changes_nothing() {
+    let admin = Admin::new();
+    admin.run("join web-1 metal").succeeds();
+    let path = admin.path(&format!("state/join/tokens/{}.json", admin.known("web-1").record.unwrap().token.unwrap()));
+    std::fs::write(&path, std::fs::read_to_string(&path).unwrap().replace(&u64::MAX.to_string(), "1")).unwrap();
+    admin.run("join web-1 metal --again pillar.role=db").fails(Code::TokenExpired);
+    assert!(admin.world.get().masters[MASTER].pillar.is_empty());
+}
+
+#[test]
+fn a_replacement_that_is_undone_after_its_proof_gives_the_record_back() {
+    let admin = Admin::new();
+    admin.run("join web-1 metal").succeeds();
+    let former = admin.known("web-1").record;
+    let (record, mut has_failed) = (admin.path("state/machines/web-1.json"), 0);
+    let before = std::fs::read(&record).unwrap();
+    let fail_once_saved = move |_, what: &str| {
+        let is_due = what.contains("rotate") && std::fs::read(&record).unwrap() != before && has_failed < 3;
+        has_failed += u32::from(is_due);
+        is_due.then_some(Break::Fail)
+    };
+    admin.run_with("join web-1 spare --replace", fail_once_saved).fails(Code::ConnectionLost);
+    assert_eq!(admin.known("web-1").record, former);
+    assert_eq!(admin.world.get().accepted(MASTER, "web-1"), Some(&former.unwrap().minion.unwrap().public_key));
 }

@@ -11,10 +11,14 @@ use crate::state::{Journal, Known, Record};
 pub type Members = HashMap<MinionId, Instance>;
 
 /// Those whose names are ids of this profile and theirs alone, and the names that several have.
-pub fn members(group: &Plan, listed: Vec<Instance>) -> (Members, HashSet<MinionId>) {
+/// One that has joined by identity goes by the id in its record, which is among `ours`.
+pub fn members(group: &Plan, listed: Vec<Instance>, ours: &[Record]) -> (Members, HashSet<MinionId>) {
+    let vouched = ours.iter().filter(|record| record.vouched().is_some());
+    let joined_as = HashMap::<_, _>::from_iter(vouched.filter_map(|record| Some((record.instance_id()?, &record.id))));
     let (mut members, mut doubled) = (Members::new(), HashSet::new());
     for instance in listed {
         let id = instance.name.parse().ok().filter(|id| group.id_pattern.iter().all(|pattern| pattern.matches(id)));
+        let id = joined_as.get(&instance.id).map(|id| MinionId::clone(id)).or(id);
         doubled.extend(id.and_then(|id| members.insert(MinionId::clone(&id), instance).map(|_| id)));
     }
     members.retain(|id, _| !doubled.contains(id));

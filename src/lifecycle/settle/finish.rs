@@ -40,7 +40,10 @@ fn take_back_join(Underway { cx, journal, .. }: &Underway<'_>) -> Result<()> {
             record.joined.get_or_insert_default().undone_run.clone_from(&journal.record.join_run);
             cx.store.save_record(&record)
         }
-        Some(record) if record == journal.record => cx.store.remove_record(&record.id),
+        Some(record) if record == journal.record => match &journal.displaced {
+            Some(former) => cx.store.save_record(former),
+            None => cx.store.remove_record(&record.id),
+        },
         _ => Ok(()),
     }
 }

@@ -159,7 +159,10 @@ impl<'a> Underway<'a> {
 
     /// Whether the machine had this run open; `None` if it has gone. A login that has broken is made anew.
     pub(super) async fn settle_machine(&mut self, how: Settlement) -> Result<Option<bool>> {
-        if let Some(machine) = &self.machine {
+        if self.journal.deadline.is_some() {
+            // A machine that joins settles its own side.
+            return Ok(None);
+        } else if let Some(machine) = &self.machine {
             match machine.settle(&self.journal.run, how).await {
                 Err(error) if [Code::ConnectionLost, Code::TimedOut].contains(&error.code) => self.machine = None,
                 result => return result.map(Some),

@@ -117,7 +117,7 @@ fn an_oidc_group_scales_out_applies_its_states_and_scales_in() {
     let (first, second) = (Host::ready(&fetch), Host::ready(&fetch));
     let signed = |instance: u32| json!({"project": "shop", "instance": instance, "zone": "eu-a"});
 
-    leaves_it_alone(&second, &format!("trap 'rm /root/jwt' EXIT; {line}")).exits(1).says("no proof of its identity");
+    leaves_it_alone(&second, &format!("trap 'rm /root/jwt' EXIT; {line}")).exits(3).says("no proof of its identity");
     platform.vouch_for(&first, signed(1));
     first.run(&line).exits(0).says("web-1: enrolled").says("1 changed");
     assert_eq!(first.sh("cat /root/ready; salt-call --local --out=txt grains.get zone"), "eu-a\nlocal: eu-a");

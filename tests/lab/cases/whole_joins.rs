@@ -55,6 +55,10 @@ fn a_join_takes_over_and_carries_out_its_actions_and_converges() {
     );
     assert_eq!(sh(&stolen), "403");
 
+    set(&mut service, &format!("{working}\nminion.user = 'absent'"));
+    host.run(&token.line).exits(1).says("no such user");
+    assert!(host.test("systemctl -q is-active salt-minion") && host.test("systemctl -q is-active provision-leave"));
+
     set(&mut service, &format!("{working}\ngrains.role = 'db'\nextensions = ['jinja2<3.1.5']"));
     host.sh("systemctl kill --signal=KILL salt-minion; systemctl stop salt-minion");
     host.run(&token.line).exits(0).says("updated");
@@ -75,6 +79,10 @@ fn a_join_gets_through_a_flood_and_health_follows_the_master() {
     let master = Master::signing(VERSION, &[]);
     let (service, host) = (Service::of(&Admin::of(&master)), Host::ready(""));
     let token = service.token(&format!("--name {}", host.name));
+    // Its first connection is ended, as if it had been pushed out.
+    host.sh(
+        r#"printf '#!/bin/sh\nrm /usr/local/bin/curl; exit 56' >/usr/local/bin/curl; chmod +x /usr/local/bin/curl"#,
+    );
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
 

@@ -16,6 +16,8 @@ pub struct Grant {
     pub is_shared: bool,
     /// Where the machine found us.
     pub host: String,
+    /// In seconds since 1970.
+    pub expires: u64,
     pub replace: bool,
     pub takeover: bool,
     pub voucher: Option<Voucher>,

@@ -17,6 +17,11 @@ impl Visit<'_> {
         let keeps_key = standing == Standing::Enrolled || self.tx.record().kept_its_key();
         let key = self.key.clone().filter(|_| keeps_key != self.said.has("minted"));
         let key = key.ok_or_else(|| Error::new(Code::Usage, "the request has no key"))?;
+        // A newcomer's right is judged as it is spent.
+        if keeps_key && self.admission.grant().expires <= seconds_since_1970() {
+            return Err(Error::new(Code::TokenExpired, "its token or its proof has expired")
+                .hint("run the line again, or have the admin change it with `provision -p`"));
+        }
         let take_over = self.admission.grant().takeover && self.said.has("take_over");
         let (pillar, config) = (pillar::changes(cx, plan).await?, self.config(keeps_key && !take_over).await?);
         if !resuming {
@@ -81,9 +86,15 @@ impl Visit<'_> {
         } else {
             self.check_pillar_is_shared().await?;
             let vouched = self.admission.grant().voucher.as_ref().map(|voucher| voucher.vouched.clone());
-            let joined =
-                Joined { claims: self.claims(), vouched, awaits_states: plan.apply.is_some(), ..Joined::default() };
+            let joined = Joined {
+                claims: self.claims(),
+                by: Some(self.admission.grant().id.clone()),
+                vouched,
+                awaits_states: plan.apply.is_some(),
+                ..Joined::default()
+            };
             self.tx.record_mut().joined = Some(joined);
+            self.tx.run().journal.displaced = self.tx.known.record.clone().map(Box::new);
         }
         let trust = self.tx.cx.master().await?.facts.trust();
         preseed::record_minion(&mut self.tx, key, trust);

@@ -79,7 +79,8 @@ pub async fn who_answers(
 impl Visit<'_> {
     pub async fn standing(&mut self) -> Result<Standing> {
         let is_this_join = |record: &Record| {
-            record.token.as_ref() == Some(&self.admission.grant().id)
+            record.joined_by() == Some(&self.admission.grant().id)
+                && record.profile == self.tx.plan.profile
                 && record.minion.as_ref().is_some_and(|minion| Some(&minion.public_key) == self.key.as_ref())
         };
         let is_enrolled = self.tx.known.record.as_ref().is_some_and(is_this_join);
