@@ -89,7 +89,7 @@ fn help_is_a_command_unless_a_profile_is_named() {
 #[test]
 fn a_later_verb_captures_no_machine_of_its_name() {
     let user = User::with(&[("provision.toml", "master_python = '/nonexistent'\nssh.config = '/dev/null'")]);
-    for verb in ["doctor", "history", "adopt", "rollback", "prune", "move", "rename", "power", "instances"] {
+    for verb in ["doctor", "history", "adopt", "rollback", "prune", "move", "rename", "power", "instances", "join-line"] {
         for start in [["-p", "saltify", verb], [verb, "-p", "saltify"]] {
             let (_, said) = user.run(&[&start[..], &["--host", "127.0.0.1:1"]].concat());
             assert!(said.contains(&format!("{verb}: failed at connect")), "{said}");

@@ -5,11 +5,10 @@ use serde_json::json;
 use super::args::{CommonArgs, JoinLineArgs};
 use super::setup::usage;
 use super::terminal::Terminal;
-use super::tokens::default_url;
 use crate::config::{Entry, Overrides};
 use crate::error::Result;
 use crate::lifecycle::Context;
-use crate::serve::{self, Ledger, ServiceKeys, proof};
+use crate::serve::{self, ServiceKeys, proof};
 
 pub async fn run(args: &JoinLineArgs, common: &CommonArgs, context: &Context, terminal: &Terminal) -> Result<()> {
     if !common.set.is_empty() {
@@ -23,9 +22,9 @@ pub async fn run(args: &JoinLineArgs, common: &CommonArgs, context: &Context, te
         return Err(usage(message, "add one, or make a token with `provision token create`"));
     };
     proof::check_files(&rule.platform)?;
-    let url = args.url.clone().map_or_else(|| default_url(&Ledger::new(&context.store), &plan), Ok)?;
+    let url = &args.url;
     let pin = ServiceKeys::open(&context.store).await?.pin();
-    let command = serve::line_by_identity(&args.profile, &url, &pin, args.line.takeover);
+    let command = serve::line_by_identity(&args.profile, url, &pin, args.line.takeover);
     let user_data = serve::user_data(&command);
     if terminal.json {
         terminal.print_json(&json!({"profile": args.profile, "url": url, "command": command, "user_data": user_data}));

@@ -40,7 +40,7 @@ pub fn parse(words: Vec<OsString>) -> Cli {
 /// `provision doctor -p saltify` is no use of that command, and was a way to enrol a machine before there was one.
 fn as_a_name(words: &[OsString]) -> Option<Cli> {
     let [program, verb, flags @ ..] = words else { return None };
-    if !["doctor", "history", "adopt", "rollback", "prune", "move", "rename", "power", "instances"]
+    if !["doctor", "history", "adopt", "rollback", "prune", "move", "rename", "power", "instances", "join-line"]
         .iter()
         .any(|later| verb == later)
         || Cli::try_parse_from(words).is_ok()

@@ -165,7 +165,7 @@ async fn warn_if_taken(context: &Context, id: &MinionId, replace: bool) -> Resul
     Ok(())
 }
 
-pub(super) fn default_url(ledger: &Ledger, plan: &Plan) -> Result<String> {
+fn default_url(ledger: &Ledger, plan: &Plan) -> Result<String> {
     let listens = ledger.service_address()?;
     let own = listens.map(|address| address.ip()).filter(|address| !address.is_unspecified());
     let host =

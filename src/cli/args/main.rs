@@ -346,7 +346,7 @@ pub struct SyncArgs {
     /// Believe a listing that has no machines
     #[arg(long)]
     pub allow_empty: bool,
-    /// Enrol nobody: the machines join by token
+    /// Enrol nobody: the machines join by themselves
     #[arg(long, conflicts_with = "apply")]
     pub revoke_only: bool,
     #[command(flatten)]

@@ -85,9 +85,9 @@ pub struct JoinLineArgs {
     /// The profile, whose `identity` table says who may join
     #[arg(short, long)]
     pub profile: String,
-    /// Where machines reach `provision serve` [default: where it listens]
+    /// Where machines reach `provision serve`
     #[arg(long, value_name = "https://HOST[:PORT]", value_parser = service_url)]
-    pub url: Option<String>,
+    pub url: String,
     #[command(flatten)]
     pub line: LineArgs,
 }
