@@ -54,14 +54,20 @@ fn matches(pattern: &str, text: &str) -> Vec<String> {
 /// Adds the help of `command` and of all below it, without the sections of flags that stand above already.
 fn describe(user: &User, command: &[&str], page: &mut String) {
     let (_, help) = user.run(&[command, &["--help"]].concat());
-    let is_shared = |section: &str| ["The machine:", "Everywhere:"].iter().any(|title| section.starts_with(title));
     let sections = help.trim_end().split("\n\n").map(|section| match section.split_once('\n') {
-        Some((title, _)) if is_shared(section) && !command.is_empty() => format!("{title} as above"),
+        Some(("Everywhere:", _)) if !command.is_empty() => "Everywhere: as above".into(),
+        Some(("The machine:", flags)) if !command.is_empty() => {
+            let flags = matches(r"(?m)^ {2,6}(--?[a-zA-Z-]+)", flags);
+            format!(
+                "The machine, as above:\n  {}",
+                Vec::from_iter(flags.chunks(7).map(|row| row.join(" "))).join("\n  ")
+            )
+        }
         _ => Vec::from_iter(section.lines().map(str::trim_end)).join("\n"),
     });
     let title = [&["provision"], command].concat().join(" ");
     write!(page, "\n## {title}\n\n```text\n{}\n```\n", Vec::from_iter(sections).join("\n\n")).unwrap();
-    for listing in matches(r"(?s)Commands:\n(.*?)\n\n", &help) {
+    for listing in matches(r"(?s)Commands[a-z ]*:\n(.*?)\n\n", &help) {
         for name in matches(r"(?m)^  (\S+)", &listing).iter().filter(|name| *name != "help") {
             describe(user, &[command, &[name]].concat(), page);
         }
@@ -89,7 +95,8 @@ fn help_is_a_command_unless_a_profile_is_named() {
 #[test]
 fn a_later_verb_captures_no_machine_of_its_name() {
     let user = User::with(&[("provision.toml", "master_python = '/nonexistent'\nssh.config = '/dev/null'")]);
-    for verb in ["doctor", "history", "adopt", "rollback", "prune", "move", "rename", "power", "instances", "join-line"] {
+    for verb in ["doctor", "history", "adopt", "rollback", "prune", "move", "rename", "power", "instances", "join-line"]
+    {
         for start in [["-p", "saltify", verb], [verb, "-p", "saltify"]] {
             let (_, said) = user.run(&[&start[..], &["--host", "127.0.0.1:1"]].concat());
             assert!(said.contains(&format!("{verb}: failed at connect")), "{said}");

@@ -10,6 +10,7 @@ mod changes;
 mod confirmation;
 mod doctor;
 mod foreign_flags;
+mod help;
 mod history;
 mod instances;
 mod join_line;
@@ -37,7 +38,6 @@ mod word_order;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::CommandFactory;
 use console::Style;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -165,12 +165,12 @@ async fn dispatch(cli: &Cli, terminal: &Arc<Terminal>) -> Result<Ending> {
         }
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
-            clap_complete::generate(*shell, &mut Cli::command(), "provision", &mut script);
+            clap_complete::generate(*shell, &mut help::command(), "provision", &mut script);
             terminal.print_own(&String::from_utf8_lossy(&script));
             Ok(None)
         }
         Some(Command::Man { folder }) => std::fs::create_dir_all(folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
+            .and_then(|()| clap_mangen::generate_to(help::command(), folder))
             .or_fail(Code::Usage, || format!("can't write to {}", folder.display()))
             .map(|()| None),
     }

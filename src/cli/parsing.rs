@@ -9,7 +9,7 @@ use clap::{CommandFactory, Parser};
 use super::args::Cli;
 use super::setup::usage;
 use super::terminal::failure_json;
-use super::{foreign_flags, word_order};
+use super::{foreign_flags, help, word_order};
 use crate::error::{Error, harmless, harmless_json};
 
 /// Ends the process if the words are wrong, or ask for help.
@@ -19,11 +19,21 @@ pub fn parse(words: Vec<OsString>) -> Cli {
         return cli;
     }
     let texts = Vec::from_iter(words.iter().map(|word| word.to_string_lossy().into_owned()));
-    let (ours, claps) = match Cli::try_parse_from(words) {
+    let (ours, claps) = match Cli::try_parse_from(&words) {
         Ok(cli) => match stray_states(&cli, &texts) {
             Some(error) => (error, None),
             None => return cli,
         },
+        Err(error)
+            if [ErrorKind::DisplayHelp, ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand]
+                .contains(&error.kind()) =>
+        {
+            let help = help::with_groups(help::command()).try_get_matches_from(words).err().unwrap_or(error);
+            if !help.use_stderr() {
+                help.exit()
+            }
+            (in_our_form(&help), Some(help))
+        }
         Err(error) if !error.use_stderr() => error.exit(),
         Err(error) => {
             foreign_flags::advice(&error).map_or_else(|| (in_our_form(&error), Some(error)), |ours| (ours, None))

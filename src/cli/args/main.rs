@@ -459,7 +459,7 @@ pub struct RunArgs {
     #[arg(long)]
     pub keep_on_failure: bool,
 
-    /// Do not ask before a removal, a change by pattern, or a restart of a master
+    /// Do not ask
     #[arg(short, long, alias = "assume-yes")]
     pub yes: bool,
 

@@ -81,6 +81,7 @@ pub struct LineArgs {
 }
 
 #[derive(Debug, Args)]
+#[command(override_usage = "provision join-line -p PROFILE --url URL [OPTIONS]")]
 pub struct JoinLineArgs {
     /// The profile, whose `identity` table says who may join
     #[arg(short, long)]
