@@ -26,6 +26,7 @@ mod fault;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub mod fuzz;
+mod http;
 mod keygen;
 mod lifecycle;
 mod machine;

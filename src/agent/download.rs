@@ -104,16 +104,8 @@ impl Download {
     async fn text_at(&self, path: &str) -> Result<String> {
         let mut url = self.url.clone();
         url.set_path(path);
-        let mut bytes = Vec::new();
-        if let Some(mut response) = self.get(url).await? {
-            while let Some(chunk) = response.chunk().await.map_err(|error| self.unavailable(error))? {
-                bytes.extend(chunk);
-                if bytes.len() > LARGEST_CHECKSUM_FILE {
-                    break;
-                }
-            }
-        }
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+        let Some(mut response) = self.get(url).await? else { return Ok(String::new()) };
+        crate::http::text_up_to(&mut response, LARGEST_CHECKSUM_FILE).await.map_err(|error| self.unavailable(error))
     }
 
     async fn get(&self, url: Url) -> Result<Option<Response>> {

@@ -8,13 +8,14 @@ use super::terminal::Terminal;
 use crate::config::{Entry, Overrides};
 use crate::error::Result;
 use crate::lifecycle::Context;
+use crate::model::MinionId;
 use crate::serve::{self, ServiceKeys, proof};
 
 pub async fn run(args: &JoinLineArgs, common: &CommonArgs, context: &Context, terminal: &Terminal) -> Result<()> {
     if !common.set.is_empty() {
         return Err(usage("a line carries no settings", "put them in the profile"));
     }
-    let entry = Entry::new("any".parse().expect("a valid id"), Some(&args.profile));
+    let entry = Entry::new(MinionId::sample(), Some(&args.profile));
     let plan = context.settings.resolve(&entry, &Overrides::default())?.into_outline()?;
     plan.check_can_join()?;
     let Some(rule) = &plan.identity else {

@@ -64,7 +64,7 @@ pub async fn run(command: &TokenCommand, common: &CommonArgs, context: &Context,
 
 async fn create(args: &CreateArgs, common: &CommonArgs, context: &Context, terminal: &Terminal) -> Result<()> {
     let (scope, sample) = match &args.pattern {
-        Some(pattern) => (Scope::Pattern(pattern.clone()), "any".parse().expect("a valid id")),
+        Some(pattern) => (Scope::Pattern(pattern.clone()), MinionId::sample()),
         None => typed_id(args.name.as_deref().unwrap_or_default()).map(|id| (Scope::Name(id.clone()), id))?,
     };
     let (ledger, now) = (Ledger::new(&context.store), seconds_since_1970());

@@ -9,7 +9,7 @@ use crate::lifecycle::Context;
 use crate::lifecycle::policy::diagnosis::Finding;
 use crate::lifecycle::policy::{drift, masters};
 use crate::master::{Checkup, Link, Master};
-use crate::model::seconds_since_1970;
+use crate::model::{MinionId, seconds_since_1970};
 
 pub async fn checkup(context: &Context) -> Verdict {
     let mut findings = of_settings(context);
@@ -33,7 +33,7 @@ fn of_settings(Context { settings, overrides, .. }: &Context) -> Vec<Finding> {
     let mut mistakes = Vec::from_iter(settings.library.mistakes().cloned());
     let profiles = settings.library.own_profiles();
     for profile in profiles.iter().flatten() {
-        let entry = Entry::new("any".parse().expect("a valid id"), Some(profile));
+        let entry = Entry::new(MinionId::sample(), Some(profile));
         mistakes.extend(settings.resolve(&entry, overrides).and_then(|resolved| resolved.into_outline()).err());
     }
     let mut said = HashSet::new();

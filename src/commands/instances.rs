@@ -143,9 +143,9 @@ fn places(context: &Context, wanted: Option<&str>, records: &[Record]) -> Result
 
 async fn plan(context: &Context, provider: &str, profile: Option<&str>) -> Result<Plan> {
     let resolved = match profile {
-        Some(profile) => context
-            .settings
-            .resolve(&Entry::new("any".parse().expect("a valid id"), Some(profile)), &context.overrides)?,
+        Some(profile) => {
+            context.settings.resolve(&Entry::new(MinionId::sample(), Some(profile)), &context.overrides)?
+        }
         None => context.settings.catalogue(None, Some(provider), &context.overrides)?,
     };
     context.plan(resolved.for_removal()).await

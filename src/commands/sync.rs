@@ -52,7 +52,7 @@ struct Survey {
 
 impl Follower {
     pub async fn check(&self, context: &Context) -> Result<Plan> {
-        let plan = self.plan(context, "any".parse().expect("a valid id")).await?;
+        let plan = self.plan(context, MinionId::sample()).await?;
         let unfit =
             |why: &str, hint| Err(Error::new(Code::Settings, format!("profile `{}` {why}", self.profile)).hint(hint));
         if plan.id_pattern.is_none() {

@@ -40,7 +40,7 @@ pub use drivers::{
 };
 pub use extensions::Requirement;
 pub use id_pattern::IdPattern;
-pub use identity::{AwsRule, Fetch, IdentityRule, Issuer, KeySource, Platform};
+pub use identity::{AwsRule, Fetch, IdentityRule, Issuer, KeySource, Platform, bad_proof};
 pub use inventory::{Contents, Entry, Inventory, Listing};
 pub use limits::Limits;
 pub use overrides::Overrides;

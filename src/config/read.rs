@@ -27,8 +27,13 @@ impl Node {
     }
 
     pub fn required<T: FromNode>(&self, key: &str, meaning: &str) -> Result<T> {
-        let origin = &self.at("driver").unwrap_or(self).origin;
-        self.get(key)?.ok_or_else(|| origin.error(format!("`{key}` is not set")).hint(format!("set it to {meaning}")))
+        self.required_by(self.at("driver").unwrap_or(self), key, meaning)
+    }
+
+    /// The error points at `asker`.
+    pub fn required_by<T: FromNode>(&self, asker: &Node, key: &str, meaning: &str) -> Result<T> {
+        self.get(key)?
+            .ok_or_else(|| asker.origin.error(format!("`{key}` is not set")).hint(format!("set it to {meaning}")))
     }
 
     /// Of keys that stand for the same choice, the one from the latest layer: merging keeps that one last.

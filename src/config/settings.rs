@@ -19,7 +19,7 @@ use super::salt::{Translation, options, script_args};
 use super::toml_source::read_versioned;
 use super::vault::VaultSettings;
 use crate::error::{Result, nearest};
-use crate::model::MasterPlace;
+use crate::model::{MasterPlace, MinionId};
 
 /// All that the machines of one profile and provider share.
 #[derive(Debug)]
@@ -150,7 +150,7 @@ impl Settings {
         if let Some(provider) = provider.or(first.as_ref().map(|(name, _)| name.as_str())) {
             chosen.text("the command line", "provider", provider);
         }
-        let entry = Entry::new("any".parse().expect("a valid id"), Some(profile.unwrap_or(DIGITALOCEAN)));
+        let entry = Entry::new(MinionId::sample(), Some(profile.unwrap_or(DIGITALOCEAN)));
         self.resolve(&entry, &chosen.beneath(overrides))
     }
 

@@ -9,6 +9,11 @@ const LONGEST: usize = 200;
 pub struct MinionId(String);
 
 impl MinionId {
+    /// For reading a profile when no machine is meant.
+    pub fn sample() -> Self {
+        Self("any".into())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use reqwest::{Certificate, Client, StatusCode, Url, redirect};
+use reqwest::{Client, StatusCode, Url, redirect};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
 
 use crate::config::VaultSettings;
 use crate::error::causes;
+use crate::http::{certificates_in, text_up_to};
 
 /// It has all the fields of a path.
 const LARGEST_REPLY: usize = 16 << 20;
@@ -42,8 +43,7 @@ impl Vault {
             client = client.no_proxy();
         }
         if let Some(path) = settings.ca_file.clone().or(variable("CACERT").map(Into::into)) {
-            let bundle = std::fs::read(&path).ok().and_then(|pem| Certificate::from_pem_bundle(&pem).ok());
-            client = client.tls_certs_only(bundle.ok_or_else(|| format!("{} has no certificates", path.display()))?);
+            client = client.tls_certs_only(certificates_in(&path).map_err(|error| error.message)?);
         }
         Ok(Self {
             client: client.build().map_err(|error| causes(&error))?,
@@ -86,13 +86,11 @@ impl Vault {
             request = request.header("X-Vault-Namespace", namespace);
         }
         let unanswered = |error: reqwest::Error| format!("Vault did not answer: {}", causes(&error.without_url()));
-        let (mut response, mut body) = (request.send().await.map_err(unanswered)?, Vec::new());
-        while let Some(chunk) = response.chunk().await.map_err(unanswered)? {
-            body.extend(chunk);
-            if body.len() > LARGEST_REPLY {
-                return Err("Vault's reply is over the limit of 16 MiB".into());
-            }
+        let mut response = request.send().await.map_err(unanswered)?;
+        let body = text_up_to(&mut response, LARGEST_REPLY).await.map_err(unanswered)?;
+        if body.len() > LARGEST_REPLY {
+            return Err("Vault's reply is over the limit of 16 MiB".into());
         }
-        Ok((response.status(), serde_json::from_slice(&body).unwrap_or_default()))
+        Ok((response.status(), serde_json::from_str(&body).unwrap_or_default()))
     }
 }

@@ -15,7 +15,7 @@ use crate::keygen;
 use crate::lifecycle::Context;
 use crate::lifecycle::join::Voucher;
 use crate::machine::join;
-use crate::model::{Sha256Digest, seconds_since_1970};
+use crate::model::{MinionId, Sha256Digest, seconds_since_1970};
 use crate::ssh::Reply;
 use crate::state::Vouched;
 
@@ -47,7 +47,7 @@ impl Asking<'_> {
         if !context.settings.library.has_profile(profile)? {
             return Err(no_rule());
         }
-        let entry = config::Entry::new("any".parse().expect("a valid id"), Some(profile));
+        let entry = config::Entry::new(MinionId::sample(), Some(profile));
         let resolved = context.settings.resolve(&entry, &context.overrides)?;
         if !resolved.sets("identity") {
             return Err(no_rule());

@@ -7,4 +7,4 @@ mod template;
 mod tests;
 
 pub use self::platform::{AwsRule, Fetch, Issuer, KeySource, Platform};
-pub use self::rule::IdentityRule;
+pub use self::rule::{IdentityRule, bad_proof};

@@ -55,10 +55,10 @@ pub enum Fetch {
 
 impl Platform {
     pub(super) fn read(node: &Node, table: &Node, driver: &Driver) -> Result<Self> {
-        let kind: String = needed(node, table, "kind", "\"oidc\", \"aws\" or \"gce\"")?;
+        let kind: String = node.required_by(table, "identity.kind", "\"oidc\", \"aws\" or \"gce\"")?;
         let (platform, foreign) = match kind.as_str() {
             "oidc" => {
-                let name = needed(node, table, "issuer", "the claim `iss` of the platform's tokens")?;
+                let name = node.required_by(table, "identity.issuer", "the claim `iss` of the platform's tokens")?;
                 let foreign = &["certificate", "group", "tag", "max_age", "check_address", "metadata"][..];
                 (Self::Oidc(Issuer::read(node, name, None)?), foreign)
             }
@@ -93,8 +93,11 @@ impl Platform {
             Self::Aws(_) if table.at("fetch").is_none() => Fetch::Aws(root("http://169.254.169.254")?),
             Self::Gce(_) if table.at("fetch").is_none() => Fetch::Gce(root("http://metadata.google.internal")?),
             _ => {
-                let CommandLine(line) =
-                    needed(node, table, "fetch", "a command that is given the audience, and prints the JWT")?;
+                let CommandLine(line) = node.required_by(
+                    table,
+                    "identity.fetch",
+                    "a command that is given the audience, and prints the JWT",
+                )?;
                 Fetch::Command(line)
             }
         })
@@ -107,11 +110,6 @@ impl Platform {
             Self::Aws(_) => "aws",
         }
     }
-}
-
-pub(super) fn needed<T: FromNode>(node: &Node, table: &Node, key: &str, meaning: &str) -> Result<T> {
-    let missing = || table.origin.error(format!("`identity.{key}` is not set")).hint(format!("set it to {meaning}"));
-    node.get(&format!("identity.{key}"))?.ok_or_else(missing)
 }
 
 impl Issuer {
@@ -164,7 +162,7 @@ impl AwsRule {
         })?;
         let source = "a file with the region's RSA-2048 certificate, from https://docs.aws.amazon.com/AWSEC2/latest/UserGuide/regions-certs.html";
         Ok(Self {
-            certificate: needed(node, table, "certificate", source)?,
+            certificate: node.required_by(table, "identity.certificate", source)?,
             group,
             max_age: node.get("identity.max_age")?.unwrap_or(Duration::from_secs(900)),
             checks_address: node.get("identity.check_address")?.unwrap_or(true),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value as Json};
 
-use super::platform::{Fetch, Platform, needed};
+use super::platform::{Fetch, Platform};
 use super::template::Template;
 use crate::config::drivers::Driver;
 use crate::config::node::{Node, Value, join};
@@ -50,7 +50,9 @@ impl IdentityRule {
             require: node.get("identity.require")?.map(|Required(claims)| claims).unwrap_or_default(),
             once_per: match once_per.filter(|_| table.at("once_per").is_none()) {
                 Some(claim) => claim.into(),
-                None => needed(node, table, "once_per", "the claim that tells one machine from all others")?,
+                None => {
+                    node.required_by(table, "identity.once_per", "the claim that tells one machine from all others")?
+                }
             },
             instance: match platform {
                 Platform::Aws(_) => Some("instanceId".into()),
@@ -60,7 +62,7 @@ impl IdentityRule {
                 Some(text) => Template::of(&text),
                 None => node
                     .get::<String>("identity.id")
-                    .and_then(|_| needed(node, table, "id", "text such as \"web-{instance}\""))?,
+                    .and_then(|_| node.required_by(table, "identity.id", "text such as \"web-{instance}\""))?,
             },
             grains: table_of("identity.grains")?,
             pillar: table_of("identity.pillar")?,
@@ -110,7 +112,7 @@ impl IdentityRule {
             match claims.0.get(name) {
                 Some(values) if values.iter().any(|value| allowed.contains(value)) => {}
                 Some(values) => {
-                    return Err(unfit(format!("the rule does not allow the {name} {:.100?}", values.join(", "))));
+                    return Err(bad_proof(format!("the rule does not allow the {name} {:.100?}", values.join(", "))));
                 }
                 None => return Err(lacks(name)),
             }
@@ -146,12 +148,13 @@ impl IdentityRule {
     }
 }
 
-fn unfit(why: String) -> Error {
-    Error::new(Code::BadProof, why).hint("compare the profile's `identity` table with what the platform signs")
+pub fn bad_proof(why: impl Into<String>) -> Error {
+    Error::new(Code::BadProof, why)
+        .hint("compare the profile's `identity` table with the machine and what its platform signs")
 }
 
 fn lacks(name: &str) -> Error {
-    unfit(format!("the proof has no claim `{name}` with one value"))
+    bad_proof(format!("the proof has no claim `{name}` with one value"))
 }
 
 struct Required(BTreeMap<String, Vec<String>>);

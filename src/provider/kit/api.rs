@@ -100,13 +100,10 @@ impl Api {
         }
         self.dialect.authorize(call, &mut request).await?;
         let received = async {
-            let (mut response, mut bytes) = (self.client.execute(request).await?, Vec::new());
-            while let Some(chunk) = response.chunk().await?.filter(|_| bytes.len() <= LARGEST_REPLY) {
-                bytes.extend(chunk);
-            }
+            let mut response = self.client.execute(request).await?;
+            let body = crate::http::text_up_to(&mut response, LARGEST_REPLY).await?;
             let reason = response.extensions().get::<hyper::ext::ReasonPhrase>();
             let reason = reason.map(|phrase| String::from_utf8_lossy(phrase.as_bytes()).into_owned());
-            let body = String::from_utf8_lossy(&bytes).into_owned();
             let verdict = self.dialect.judge(call, &Response { status: response.status(), reason, body });
             self.limiter.heed(response.headers(), matches!(verdict, Verdict::Throttled));
             reqwest::Result::Ok(verdict)

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use reqwest::{Certificate, Client};
+use reqwest::Client;
 use sha2::{Digest, Sha256};
 use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use tokio_rustls::rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::{self, CertificateError, ClientConfig, DigitallySignedStruct, SignatureScheme};
 
-use crate::config::{ServerTrust, read_text};
-use crate::error::{Code, Error, Result};
+use crate::config::ServerTrust;
+use crate::error::Result;
+use crate::http::certificates_in;
 use crate::provider::kit;
 
 pub fn client(trust: &ServerTrust) -> Result<Client> {
@@ -18,9 +19,7 @@ pub fn client(trust: &ServerTrust) -> Result<Client> {
         ServerTrust::System => kit::client(|it| it),
         ServerTrust::Authority(path) => {
             let roots =
-                Certificate::from_pem_bundle(read_text(path)?.as_bytes()).ok().filter(|roots| !roots.is_empty());
-            let unfit = || Error::new(Code::Settings, format!("{} holds no certificate in PEM", path.display()));
-            let roots = roots.ok_or_else(|| unfit().hint("copy /etc/pve/pve-root-ca.pem from the cluster"))?;
+                certificates_in(path).map_err(|it| it.hint("copy /etc/pve/pve-root-ca.pem from the cluster"))?;
             kit::client(|it| it.tls_certs_only(roots))
         }
         ServerTrust::Pin(digest) => {

@@ -10,7 +10,7 @@ use rsa::traits::PublicKeyParts;
 use sha2::{Digest, Sha256};
 use x509_cert::Certificate;
 
-use super::refusal::bad_proof;
+use crate::config::bad_proof;
 use crate::error::Result;
 use crate::keygen;
 use crate::model::SignedClaims;

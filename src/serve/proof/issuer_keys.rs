@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::jwt::{Key, keys_in};
 use crate::config::{Issuer, KeySource, read_text};
 use crate::error::{Code, Error, Result, causes};
+use crate::http::{certificates_in, text_up_to};
 
 /// A key that the issuer has withdrawn is believed for so long.
 const LIFETIME: Duration = Duration::from_secs(600);
@@ -67,10 +68,8 @@ pub fn keys_of_file(path: &Path) -> Result<Vec<Key>> {
 }
 
 pub fn roots_of(issuer: &Issuer) -> Result<Option<Vec<Certificate>>> {
-    let Some(path) = &issuer.ca_file else { return Ok(None) };
-    let bundle = Certificate::from_pem_bundle(read_text(path)?.as_bytes()).ok().filter(|all| !all.is_empty());
-    let unfit = || Error::new(Code::Settings, format!("identity.ca_file: {} has no certificates", path.display()));
-    bundle.map(Some).ok_or_else(|| unfit().hint("it must be in PEM form"))
+    let unfit = |error: Error| error.about("identity.ca_file").hint("name a file with the issuer's authority, in PEM");
+    issuer.ca_file.as_deref().map(certificates_in).transpose().map_err(unfit)
 }
 
 async fn fetch(issuer: &Issuer) -> Result<Vec<Key>> {
@@ -103,12 +102,6 @@ async fn discover(client: &Client, url: &Url, name: &str) -> Result<Url, String>
 
 async fn get(client: &Client, url: &Url) -> Result<String, String> {
     let sent = client.get(url.clone()).send().await.and_then(|response| response.error_for_status());
-    let (mut response, mut body) = (sent.map_err(|error| causes(&error))?, Vec::new());
-    while let Some(chunk) = response.chunk().await.map_err(|error| causes(&error))? {
-        body.extend(chunk);
-        if body.len() > LARGEST_REPLY {
-            return Err(format!("{url} is over the limit of 1 MiB"));
-        }
-    }
-    Ok(String::from_utf8_lossy(&body).into_owned())
+    let text = async { text_up_to(&mut sent?, LARGEST_REPLY).await }.await.map_err(|error| causes(&error))?;
+    if text.len() > LARGEST_REPLY { Err(format!("{url} is over the limit of 1 MiB")) } else { Ok(text) }
 }

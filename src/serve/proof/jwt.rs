@@ -5,7 +5,7 @@ use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, Validation};
 use serde_json::{Map, Value};
 
-use super::refusal::bad_proof;
+use crate::config::bad_proof;
 use crate::error::Result;
 use crate::model::SignedClaims;
 

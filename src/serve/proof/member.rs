@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::SystemTime;
 
-use super::refusal::bad_proof;
+use crate::config::bad_proof;
 use crate::config::{AwsRule, Driver, Ec2Group, IdentityRule, Plan, Platform};
 use crate::error::{Code, Error, Result};
 use crate::lifecycle::Context;

@@ -5,7 +5,6 @@ mod issuer_keys;
 pub mod jwt;
 mod member;
 mod read;
-mod refusal;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod samples;
 #[cfg(test)]

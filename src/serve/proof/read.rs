@@ -1,8 +1,8 @@
 //! The signed claims of each kind of proof.
 
 use super::issuer_keys::{IssuerKeys, keys_of_file, roots_of};
-use super::refusal::bad_proof;
 use super::{document, jwt};
+use crate::config::bad_proof;
 use crate::config::{AwsRule, Issuer, KeySource, Platform, read_text};
 use crate::error::{Code, Error, Result};
 use crate::model::SignedClaims;
