@@ -31,6 +31,9 @@ receive_agent() {
   echo "$4" >"$staging/salt/$AGENT_STAMP"
 }
 
+# After a delta, which has the script. It says `reused` only if the new agent is whole.
+reuse_files() { "$AGENT/bin/python3" -I -S -B -X utf8 "$staging/reuse.py" "$AGENT" "$staging" </dev/null || :; }
+
 # pull_agent CURL_CONFIG SHOWN_URL MOST_BYTES SHA256: the URL may hold a password, so curl reads it from its input.
 pull_agent() {
   stage_agent

@@ -1,5 +1,7 @@
 //! Key pairs. A minion's private key stays in memory until it is sent to the machine.
 
+use aws_lc_rs::encoding::AsDer;
+use aws_lc_rs::rsa::KeySize;
 use aws_lc_rs::signature::{RSA_PKCS1_2048_8192_SHA256, UnparsedPublicKey};
 use rsa::pkcs1::{DecodeRsaPrivateKey, EncodeRsaPrivateKey, EncodeRsaPublicKey, LineEnding};
 use rsa::pkcs8::{DecodePrivateKey, DecodePublicKey, EncodePublicKey};
@@ -41,10 +43,20 @@ impl KeyPair {
 }
 
 pub async fn mint(bits: u16) -> KeyPair {
-    let generate = move || {
-        KeyPair::of(&rsa::PrivateKey::new(&mut rand::rng(), bits.into()).expect("the settings allow only valid sizes"))
+    tokio::task::spawn_blocking(move || KeyPair::of(&generate(bits))).await.expect("key generation does not panic")
+}
+
+/// AWS-LC is several times as fast, but knows only the usual sizes.
+fn generate(bits: u16) -> rsa::PrivateKey {
+    let size = match bits {
+        2048 => KeySize::Rsa2048,
+        3072 => KeySize::Rsa3072,
+        4096 => KeySize::Rsa4096,
+        8192 => KeySize::Rsa8192,
+        _ => return rsa::PrivateKey::new(&mut rand::rng(), bits.into()).expect("the settings allow only valid sizes"),
     };
-    tokio::task::spawn_blocking(generate).await.expect("key generation does not panic")
+    let der = aws_lc_rs::rsa::KeyPair::generate(size).and_then(|pair| pair.as_der()).expect("the size is valid");
+    rsa::PrivateKey::from_pkcs8_der(der.as_ref()).expect("a new key can be read")
 }
 
 /// The public half of a key that a machine made, if it is a sound one. What we keep is our own encoding of it.

@@ -183,6 +183,18 @@ impl Survey {
     }
 }
 
+/// For an entry that we add to an agent.
+pub fn own_header(kind: EntryType, size: usize) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(0o755);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(1);
+    header.set_size(size as u64);
+    header
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,6 @@
-"""Prints a tar of the bytecode for what a minion loads at its start, from the agent's tar. It runs none of that code.
+"""Prints a tar of the bytecode for what a minion loads at its start, from the agent's tar on standard input.
 
-A module that is missed here is only compiled on the machine instead.
+It runs none of that code. A module that is missed here is only compiled on the machine instead.
 """
 
 from __future__ import annotations
@@ -27,7 +27,10 @@ ROOTS = """sitecustomize encodings.ascii encodings.idna encodings.utf_8 multipro
     cryptography.hazmat.backends.openssl _distutils_hack pkgutil requests.api zmq.sugar salt.modules.timezone
     salt.scripts salt.cli.daemons salt.minion salt.transport.tcp salt.transport.zeromq salt.utils.rsax931
     salt.grains.* salt.log_handlers.* salt.executors.* salt.matchers.list_match salt.renderers.jinja salt.renderers.yaml
-    salt.modules.config salt.modules.match salt.modules.mine salt.modules.test""".split()
+    salt.modules.config salt.modules.match salt.modules.mine salt.modules.test _sysconfigdata_* contextvars
+    relenv.runtime relenv.common pip._internal importlib.readers importlib_metadata._adapters email.policy
+    email.iterators zipp.compat.overlay ctypes._endian pty tracemalloc tornado.queues requests.packages
+    urllib3.util.ssltransport salt.ext.backports_abc salt.ext.ssl_match_hostname""".split()
 SOURCE = re.compile(r"salt/lib/python(\d+\.\d+)/(?:site-packages/)?(.+?)(?:/__init__)?\.py")
 LARGEST_SOURCE = 4 << 20
 
@@ -96,13 +99,14 @@ def compiled(source: tuple[tarfile.TarInfo, bytes]) -> tuple[tarfile.TarInfo, by
     return entry, bytecode
 
 
-def main(path: str) -> None:
+def main() -> None:
     gc.disable()
     # Unlike multiprocessing's own pool, this one fails when a worker is killed, and does not hang.
-    with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool, tarfile.open(path, "r:") as agent:
+    pool = ProcessPoolExecutor(2, multiprocessing.get_context("fork"))
+    with pool, open(0, "rb") as source, tarfile.open(fileobj=source, mode="r:") as agent:
         with tarfile.open(fileobj=sys.stdout.buffer, mode="w|", format=tarfile.GNU_FORMAT) as output:
             for entry, bytecode in filter(None, pool.map(compiled, needed(agent), chunksize=16)):
                 output.addfile(entry, io.BytesIO(bytecode))
 
 
-main(sys.argv[1])
+main()

@@ -5,93 +5,18 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use super::{archive, bytecode, manifest};
-use crate::durable::{self, Lock, Stored};
+use super::description::{Agent, Packing, Payload};
+use super::{archive, manifest, pack};
+use crate::durable::{self, Lock};
 use crate::error::{Code, Error, OrFail, Result};
 use crate::event::{Event, Events};
-use crate::model::{Arch, Sha256Digest, Version};
+use crate::model::Sha256Digest;
 
 const SCRATCH_PREFIX: &str = ".scratch-";
 const MANIFEST: &str = "manifest-1.sha256";
-const END_OF_TAR: [u8; 1024] = [0; 1024];
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Agent {
-    pub version: Version,
-    pub arch: Arch,
-    /// Of the tarball as it was downloaded or given. It names the agent, here and on machines.
-    pub sha256: Sha256Digest,
-    pub source: String,
-    /// It was only given to one run with `--agent FILE`, so any other of its version comes first.
-    pub one_off: bool,
-    pub added: String,
-    pub installed_bytes: u64,
-    payloads: Vec<Payload>,
-}
-
-/// How an agent is packed for the upload.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Encoding {
-    Plain,
-    Gzip,
-    Zstd,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Payload {
-    pub encoding: Encoding,
-    pub bytes: u64,
-    pub sha256: Sha256Digest,
-}
-
-impl Stored for Agent {}
-
-impl Agent {
-    /// A rebuild such as 3006.9-1 calls itself 3006.9, and is known only by where it came from.
-    pub fn is_release(&self, version: &Version) -> bool {
-        self.version == *version
-            || self.source.contains(&format!("/salt-{version}-onedir-")) && self.version == version.upstream()
-    }
-
-    /// Whether a mirror can have its very bytes.
-    pub fn is_as_published(&self) -> bool {
-        self.source.ends_with(".xz")
-    }
-
-    pub fn payload(&self, encoding: Encoding) -> Option<&Payload> {
-        self.payloads.iter().find(|payload| payload.encoding == encoding)
-    }
-
-    pub fn cached_bytes(&self) -> u64 {
-        self.payloads.iter().map(|payload| payload.bytes).sum()
-    }
-}
-
-impl Encoding {
-    pub const ALL: [Self; 3] = [Self::Plain, Self::Gzip, Self::Zstd];
-
-    /// The program that a machine reads it with.
-    pub fn unpacker(self) -> &'static str {
-        match self {
-            Self::Plain => "cat",
-            Self::Gzip => "gzip",
-            Self::Zstd => "zstd",
-        }
-    }
-
-    fn file_name(self) -> &'static str {
-        match self {
-            Self::Plain => "agent.tar",
-            Self::Gzip => "agent.tar.gz",
-            Self::Zstd => "agent.tar.zst",
-        }
-    }
-}
 
 pub fn damaged() -> Error {
     Error::new(Code::BadDigest, "the cached agent is damaged")
@@ -129,8 +54,8 @@ impl Cache {
         self.folder.join(sha256.to_string())
     }
 
-    pub fn path(&self, agent: &Agent, encoding: Encoding) -> PathBuf {
-        self.home(&agent.sha256).join(encoding.file_name())
+    pub fn path(&self, agent: &Agent, packing: &Packing) -> PathBuf {
+        self.home(&agent.sha256).join(packing.file_name())
     }
 
     pub fn get(&self, sha256: &Sha256Digest) -> Result<Option<Agent>> {
@@ -187,7 +112,7 @@ impl Writer {
         }
         let staged = self.scratch.path().join("agent");
         durable::make_folder(&staged)?;
-        let (contents, payload) = write_payload(&staged, Encoding::Plain, |output| {
+        let (contents, payload) = write_payload(&staged, Packing::TAR, |output| {
             archive::normalise(archive::decompress(File::open(tarball)?)?, output)
         })
         .or_fail(Code::Agent, || format!("{source} can't be used as an agent"))
@@ -195,8 +120,9 @@ impl Writer {
             error.hint("an agent is Salt's onedir tarball, such as salt-3007.16-onedir-linux-x86_64.tar.xz")
         })?;
         let archive::Contents { version, arch, installed_bytes } = contents;
+        let (added, payloads, special_payloads) = (now(), vec![payload], Vec::new());
         let agent =
-            Agent { version, arch, sha256, source, one_off, added: now(), installed_bytes, payloads: vec![payload] };
+            Agent { version, arch, sha256, source, one_off, added, installed_bytes, payloads, special_payloads };
         acceptable(&agent)?;
         durable::save(&staged.join("agent.json"), &agent)?;
         self.remove(&agent.sha256)?;
@@ -205,8 +131,8 @@ impl Writer {
     }
 
     fn verified_tar(&self, agent: &Agent) -> Result<PathBuf> {
-        let tar = self.cache.path(agent, Encoding::Plain);
-        let is_sound = digest_of(&tar).ok().as_ref() == agent.payload(Encoding::Plain).map(|payload| &payload.sha256);
+        let tar = self.cache.path(agent, &Packing::TAR);
+        let is_sound = digest_of(&tar).ok().as_ref() == agent.payload(&Packing::TAR).map(|payload| &payload.sha256);
         if is_sound { Ok(tar) } else { Err(damaged()) }
     }
 
@@ -221,38 +147,30 @@ impl Writer {
         std::fs::read(&path).or_fail(Code::State, || format!("can't read {}", path.display()))
     }
 
-    /// Adds a compressed copy with bytecode.
-    pub fn encode(&self, sha256: &Sha256Digest, encoding: Encoding) -> Result<Agent> {
+    /// Adds a copy to upload.
+    pub fn pack(&self, sha256: &Sha256Digest, packing: Packing) -> Result<Agent> {
         let mut agent = self.cache.get(sha256)?.ok_or_else(damaged)?;
-        if agent.payload(encoding).is_some() {
+        if agent.payload(&packing).is_some() {
             return Ok(agent);
         }
         let tar = self.verified_tar(&agent)?;
-        let compress = |output: &mut BufWriter<File>| match encoding {
-            Encoding::Zstd => {
-                let mut encoder = zstd::Encoder::new(output, 3)?;
-                copy_with_bytecode(&tar, &mut encoder)?;
-                encoder.do_finish()
-            }
-            _ => {
-                let mut encoder = flate2::write::GzEncoder::new(output, flate2::Compression::new(3));
-                copy_with_bytecode(&tar, &mut encoder)?;
-                encoder.try_finish()
-            }
-        };
-        let ((), payload) = write_payload(&self.cache.home(sha256), encoding, compress)
-            .or_fail(Code::State, || format!("can't compress {}", tar.display()))?;
-        agent.payloads.push(payload);
+        let base = packing.base.as_ref().map(|base| self.cache.home(base).join(Packing::TAR.file_name()));
+        let fill = |output: &mut BufWriter<File>| pack::write(&tar, agent.arch, base.as_deref(), &packing, output);
+        let failure = || format!("can't pack {}", tar.display());
+        let ((), payload) = write_payload(self.scratch.path(), packing.clone(), fill).or_fail(Code::State, failure)?;
+        std::fs::rename(self.scratch.path().join(packing.file_name()), self.cache.path(&agent, &packing))
+            .or_fail(Code::State, failure)?;
+        agent.add_payload(payload);
         self.save(&agent).map(|()| agent)
     }
 
     /// Drops each copy that is not as it was made, and the whole agent if that is its tar. `false` if none is.
     pub fn discard_damaged(&self, mut agent: Agent) -> Result<bool> {
-        let (sound, damaged): (Vec<_>, Vec<_>) = agent.payloads.iter().cloned().partition(|payload| {
-            digest_of(&self.cache.path(&agent, payload.encoding)).is_ok_and(|digest| digest == payload.sha256)
+        let home = self.cache.home(&agent.sha256);
+        let damaged = agent.remove_payloads(|payload| {
+            !digest_of(&home.join(payload.packing.file_name())).is_ok_and(|digest| digest == payload.sha256)
         });
-        agent.payloads = sound;
-        match agent.payload(Encoding::Plain) {
+        match agent.payload(&Packing::TAR) {
             None => self.remove(&agent.sha256).map(|()| true),
             Some(_) if damaged.is_empty() => Ok(false),
             Some(_) => self.save(&agent).map(|()| true),
@@ -273,7 +191,20 @@ impl Writer {
                 removed.extend(agent);
             }
         }
-        Ok(removed)
+        self.remove_idle_deltas().map(|()| removed)
+    }
+
+    /// A delta is only chosen while its base is in the cache.
+    fn remove_idle_deltas(&self) -> Result<()> {
+        let digests = self.cache.digests()?;
+        for mut agent in digests.iter().filter_map(|digest| self.cache.get(digest).ok()?) {
+            let idle = agent.remove_payloads(|it| it.packing.base.as_ref().is_some_and(|base| !digests.contains(base)));
+            if !idle.is_empty() {
+                self.save(&agent)?;
+            }
+            idle.iter().try_for_each(|delta| durable::remove(&self.cache.path(&agent, &delta.packing)))?;
+        }
+        Ok(())
     }
 
     /// Moves it to the scratch folder, so that it goes whole or not at all.
@@ -285,30 +216,19 @@ impl Writer {
     }
 }
 
-/// The bytecode's entries go last, so that they are compiled while the others are compressed.
-fn copy_with_bytecode(tar: &Path, output: &mut impl Write) -> io::Result<()> {
-    std::thread::scope(|scope| {
-        let (compiling, file) = (scope.spawn(|| bytecode::compile(tar)), File::open(tar)?);
-        let entries = file.metadata()?.len().saturating_sub(END_OF_TAR.len() as u64);
-        io::copy(&mut BufReader::with_capacity(1 << 18, file).take(entries), output)?;
-        let bytecode = compiling.join().expect("it only runs a program").filter(|tar| !tar.is_empty());
-        output.write_all(bytecode.as_deref().unwrap_or(&END_OF_TAR))
-    })
-}
-
 fn now() -> String {
     humantime::format_rfc3339_millis(SystemTime::now()).to_string()
 }
 
 fn write_payload<T>(
     folder: &Path,
-    encoding: Encoding,
+    packing: Packing,
     fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<T>,
 ) -> io::Result<(T, Payload)> {
-    let path = folder.join(encoding.file_name());
+    let path = folder.join(packing.file_name());
     let mut output = BufWriter::with_capacity(1 << 18, File::create(&path)?);
     let made = fill(&mut output)?;
     output.flush()?;
     output.get_ref().sync_all()?;
-    Ok((made, Payload { encoding, bytes: output.stream_position()?, sha256: digest_of(&path)? }))
+    Ok((made, Payload { packing, bytes: output.stream_position()?, sha256: digest_of(&path)? }))
 }

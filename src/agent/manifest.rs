@@ -1,22 +1,31 @@
-//! What each file of an agent must hold, for `sha256sum -c` in the agent's folder.
+//! What each file of an agent must hold.
 
 use std::io::{self, Read};
+use std::path::Path;
+
+use tar::Header;
 
 use crate::model::Sha256Digest;
 
-/// Bytecode is left out, since Python may rewrite it; so is any name that `sha256sum` would have to escape.
+/// For `sha256sum -c` in the agent's folder.
 pub fn of(tar: impl Read) -> io::Result<String> {
-    let mut lines = String::new();
+    Ok(files(tar)?.iter().map(|(name, sha256)| format!("{sha256}  {name}\n")).collect())
+}
+
+pub fn files(tar: impl Read) -> io::Result<Vec<(String, Sha256Digest)>> {
+    let mut files = Vec::new();
     for entry in tar::Archive::new(tar).entries()? {
         let (mut entry, mut content) = (entry?, Vec::new());
-        let path = entry.path()?.into_owned();
-        let is_listed = |name: &&str| !name.ends_with(".pyc") && !name.contains(|c: char| c == '\\' || c.is_control());
-        if let Some(name) = path.to_str().and_then(|path| path.strip_prefix("salt/")).filter(is_listed)
-            && entry.header().entry_type().is_file()
-        {
+        if let Some(name) = listed_name(&entry.path()?, entry.header()).map(str::to_owned) {
             entry.read_to_end(&mut content)?;
-            lines += &format!("{}  {name}\n", Sha256Digest::of(content));
+            files.push((name, Sha256Digest::of(content)));
         }
     }
-    Ok(lines)
+    Ok(files)
+}
+
+/// Bytecode is left out, since Python may rewrite it; so is any name that `sha256sum` would have to escape.
+pub fn listed_name<'a>(path: &'a Path, header: &Header) -> Option<&'a str> {
+    let is_plain = |name: &&str| !name.ends_with(".pyc") && !name.contains(|c: char| c == '\\' || c.is_control());
+    path.to_str()?.strip_prefix("salt/").filter(|_| header.entry_type().is_file()).filter(is_plain)
 }

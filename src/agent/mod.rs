@@ -3,8 +3,11 @@
 mod archive;
 mod bytecode;
 mod cache;
+mod delta;
+mod description;
 mod download;
 mod manifest;
+mod pack;
 mod repository_key;
 
 use std::collections::HashMap;
@@ -17,7 +20,8 @@ use tokio::sync::Mutex;
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::archive::normalise;
 use self::cache::Cache;
-pub use self::cache::{Agent, Encoding, Payload, damaged, digest_of};
+pub use self::cache::{damaged, digest_of};
+pub use self::description::{Agent, Encoding, Packing, Payload};
 use self::download::Download;
 pub use self::download::{LARGEST_TARBALL, release_url, shown};
 #[cfg(any(test, feature = "fuzz"))]
@@ -140,18 +144,22 @@ impl Agents {
     }
 
     /// The file to upload, which is made on first use.
-    pub async fn payload(&self, agent: &Agent, encoding: Encoding, events: &Events) -> Result<(PathBuf, Payload)> {
-        let mut agent = agent.clone();
-        if agent.payload(encoding).is_none() {
-            let sha256 = agent.sha256.clone();
-            agent = self
-                .once(format!("{sha256} {encoding:?}"), async {
-                    let writer = self.cache.writer(events).await?;
-                    blocking(move || writer.encode(&sha256, encoding)).await
-                })
-                .await?;
+    pub async fn payload(&self, agent: &Agent, packing: &Packing, events: &Events) -> Result<(PathBuf, Payload)> {
+        let agent = self.pack(agent, packing, events).await?;
+        let payload = agent.payload(packing).expect("it has been packed").clone();
+        Ok((self.cache.path(&agent, &payload.packing), payload))
+    }
+
+    pub async fn pack(&self, agent: &Agent, packing: &Packing, events: &Events) -> Result<Agent> {
+        if agent.payload(packing).is_some() {
+            return Ok(agent.clone());
         }
-        Ok((self.cache.path(&agent, encoding), agent.payload(encoding).expect("just encoded").clone()))
+        let (sha256, packing) = (agent.sha256.clone(), packing.clone());
+        self.once(format!("{sha256} {packing:?}"), async {
+            let writer = self.cache.writer(events).await?;
+            blocking(move || writer.pack(&sha256, packing)).await
+        })
+        .await
     }
 
     /// Armoured. It is read or fetched once for a command.
@@ -173,8 +181,8 @@ impl Agents {
     pub fn packed(&self, sha256: &str, unpacker: &str) -> Result<Option<PathBuf>> {
         let agent = sha256.parse().map_or(Ok(None), |sha256| self.cache.get(&sha256))?;
         let encoding = Encoding::ALL.into_iter().find(|encoding| encoding.unpacker() == unpacker);
-        let made = agent.zip(encoding).filter(|(agent, encoding)| agent.payload(*encoding).is_some());
-        Ok(made.map(|(agent, encoding)| self.cache.path(&agent, encoding)))
+        let Some((agent, encoding)) = agent.zip(encoding) else { return Ok(None) };
+        Ok(agent.payload(&Packing::whole(encoding)).map(|payload| self.cache.path(&agent, &payload.packing)))
     }
 
     pub async fn prune(&self, keep: impl Fn(&Agent) -> bool, events: &Events) -> Result<Vec<Agent>> {

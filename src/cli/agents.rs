@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::args::AgentCommand;
 use super::terminal::Terminal;
-use crate::agent::Agent;
+use crate::agent::{Agent, Packing};
 use crate::config::AgentChoice;
 use crate::error::{Code, Error, Result};
 use crate::event::Events;
@@ -17,8 +17,8 @@ pub async fn run(command: &AgentCommand, context: &Context, terminal: &Terminal)
     let settings = context.settings.agent_settings(&context.overrides)?;
     let (agents, events) = (&context.agents, &context.events);
     let before = agents.list(&Events::discarded()).unwrap_or_default();
-    let (shown, if_none) = match command {
-        AgentCommand::Fetch { version, arch } => {
+    let (mut shown, if_none) = match command {
+        AgentCommand::Fetch { version, arch, .. } => {
             let version = match (version, &settings.choice) {
                 (Some(version), _) | (None, AgentChoice::Version(version)) => version.clone(),
                 _ => context
@@ -39,7 +39,7 @@ pub async fn run(command: &AgentCommand, context: &Context, terminal: &Terminal)
             }
             (fetched, "")
         }
-        AgentCommand::Add { path } => {
+        AgentCommand::Add { path, .. } => {
             let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
             (
                 vec![
@@ -56,6 +56,12 @@ pub async fn run(command: &AgentCommand, context: &Context, terminal: &Terminal)
     };
     terminal.end_progress(None);
     add_to_history(command, &before, &shown, context);
+    if let AgentCommand::Fetch { tight: true, .. } | AgentCommand::Add { tight: true, .. } = command {
+        for agent in shown.iter_mut().filter(|agent| agent.payload(&Packing::TIGHT).is_none()) {
+            events.note(format!("packing Salt {} for {} tightly", agent.version, agent.arch));
+            *agent = agents.pack(agent, &Packing::TIGHT, events).await?;
+        }
+    }
     match shown.as_slice() {
         [] => events.note(if_none),
         _ if terminal.json => shown.iter().for_each(|agent| {

@@ -94,7 +94,7 @@ impl Preparation<'_> {
         if let Some((agent, file, payload)) = &self.agent {
             // The usual route is closed to a right that is spent.
             let route = match self.key_bits {
-                Some(_) => format!("agent/{}/{}", agent.sha256, payload.encoding.unpacker()),
+                Some(_) => format!("agent/{}/{}", agent.sha256, payload.packing.encoding.unpacker()),
                 None => route_to(file, payload.bytes),
             };
             call = download(call, &route, "the agent", "receive_agent", &orders::receiving(agent, payload));

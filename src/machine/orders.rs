@@ -106,7 +106,7 @@ pub(super) fn receiving(agent: &Agent, payload: &Payload) -> [String; 4] {
     [
         payload.bytes.to_string(),
         payload.sha256.to_string(),
-        payload.encoding.unpacker().into(),
+        payload.packing.encoding.unpacker().into(),
         agent.sha256.to_string(),
     ]
 }

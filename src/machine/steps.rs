@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use reqwest::Url;
+use tokio::io::AsyncReadExt;
 
 use super::facts::Facts;
 use super::handle::Machine;
@@ -39,17 +40,19 @@ impl Machine {
         self.call("begin", guard.unwrap_or_default().and(call)).await.map(drop)
     }
 
-    pub async fn push(&self, agent: &Agent, file: &Path, payload: &Payload, events: &Events) -> Result<()> {
+    /// `false` if `payload` is a delta, and the installed agent does not have the rest as it should.
+    pub async fn push(&self, agent: &Agent, file: &Path, payload: &Payload, events: &Events) -> Result<bool> {
         let file = tokio::fs::File::open(file).await.map_err(|_| damaged())?;
         // The machine reads exactly this many bytes; any more would reach its shell.
         if file.metadata().await.or_fail(Code::State, || "can't read the cached agent")?.len() != payload.bytes {
             return Err(damaged());
         }
         let call = Call::new("receive_agent", &orders::receiving(agent, payload).each_ref().map(String::as_str));
+        let is_delta = payload.packing.base.is_some();
+        let call = if is_delta { call.then("reuse_files", &[]) } else { call };
         let progress = |done| events.send(Event::Transfer { verb: "upload", done, total: payload.bytes });
-        self.upload("unpack the agent", call, tokio::io::AsyncReadExt::take(file, payload.bytes), progress)
-            .await
-            .map(drop)
+        let reply = self.upload("unpack the agent", call, file.take(payload.bytes), progress).await?;
+        Ok(!is_delta || reply.has("reused"))
     }
 
     /// Has the machine fetch `agent` from `url`, and check it.

@@ -70,7 +70,7 @@ async fn install(cx: &Context, plan: &Plan, machine: &Machine, name: &str) -> Pu
     machine.begin(name, &facts).await.unwrap();
     if facts.installed.is_none() {
         let agent = cx.agents.list(&cx.events).unwrap().pop().unwrap();
-        let (file, payload) = cx.agents.payload(&agent, crate::agent::Encoding::Plain, &cx.events).await.unwrap();
+        let (file, payload) = cx.agents.payload(&agent, &crate::agent::Packing::TAR, &cx.events).await.unwrap();
         machine.push(&agent, &file, &payload, &cx.events).await.unwrap();
     }
     let closed = [("127.0.0.1".to_owned(), [1, 2])];

@@ -480,7 +480,8 @@ fn adding_an_agent_mends_the_cache() {
             .await
             .unwrap()
     };
-    let packed = async || cx.agents.renewed().payload(&add().await, Encoding::Gzip, events).await.unwrap();
+    let gzip = crate::agent::Packing::whole(Encoding::Gzip);
+    let packed = async || cx.agents.renewed().payload(&add().await, &gzip, events).await.unwrap();
     super::admin::block_on(async {
         for name in ["agent.tar", "agent.tar.gz", "agent.json"] {
             let (file, _) = packed().await;

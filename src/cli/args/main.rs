@@ -196,7 +196,7 @@ pub enum Command {
     },
     /// Revoke the minions that have been silent for long
     Prune(PruneArgs),
-    /// Install a master, or change how minions verify it
+    /// Install a master, or change its signing, its key or its pillar
     #[command(subcommand)]
     Master(MasterCommand),
     /// Finish or undo runs that were killed
@@ -208,7 +208,7 @@ pub enum Command {
     Token(TokenCommand),
     /// Print a line with no secret, by which machines join on their platform's word
     JoinLine(JoinLineArgs),
-    /// Run the HTTPS service that those machines call
+    /// Run the HTTPS service through which machines join
     Serve(ServeArgs),
     /// Show the pillar that an id would be given, or who can read a key
     Pillar(PillarArgs),
@@ -416,11 +416,17 @@ pub enum AgentCommand {
         /// x86_64 or arm64 [default: this machine's]
         #[arg(long)]
         arch: Vec<Arch>,
+        /// Also pack it tightly, for slow links, which takes about a minute
+        #[arg(long)]
+        tight: bool,
     },
     /// Take in a onedir tarball or an installed onedir folder
     Add {
         /// Such as /opt/saltstack/salt
         path: PathBuf,
+        /// Also pack it tightly, for slow links, which takes about a minute
+        #[arg(long)]
+        tight: bool,
     },
     /// Show the cached agents
     List,
@@ -430,7 +436,7 @@ pub enum AgentCommand {
         #[arg(value_name = "AGENT", required = true)]
         agents: Vec<String>,
     },
-    /// Remove agents that no recorded machine runs, except the newest
+    /// Remove agents that no recorded minion runs, except the newest for each architecture
     Prune {
         /// Remove every agent
         #[arg(long)]

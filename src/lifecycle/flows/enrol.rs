@@ -58,7 +58,7 @@ pub(super) async fn carry_out(tx: &mut Tx<'_>, machine: &Machine, facts: &Facts,
     if machine.is_over_salt() {
         return Box::pin(over_salt::restart(tx, machine, facts, work)).await;
     }
-    let key = configure(tx, machine, facts, work, new_key).await?;
+    let key = configure(tx, machine, facts, work, new_key.await).await?;
     // The key is accepted late, when the agent is known to run and to reach the master.
     preseed(tx, work, &key).await?;
     let watch = start(tx, machine, facts).await?;

@@ -1,13 +1,7 @@
-//! Chooses an agent from what is at hand, and gets it to the machine.
+//! Chooses an agent from what is at hand.
 
-use std::path::PathBuf;
-
-use reqwest::Url;
-
-use super::actions;
-use crate::agent::{Agent, Payload, release_url};
-use crate::config::{AgentChoice, Transfer};
-use crate::error::{Code, Error, Result};
+use crate::config::AgentChoice;
+use crate::error::Result;
 use crate::event::Events;
 use crate::lifecycle::context::Context;
 use crate::lifecycle::policy::Goal;
@@ -16,12 +10,6 @@ use crate::lifecycle::policy::standing::Standing;
 use crate::lifecycle::tx::Tx;
 use crate::machine::{Damage, Facts, Machine};
 use crate::model::{Install, Version};
-use crate::state::Step;
-
-enum Delivery {
-    Push(Agent, PathBuf, Payload),
-    Pull(Agent, Url),
-}
 
 pub async fn for_minion(tx: &Tx<'_>, facts: &Facts, goal: Goal, enrolled: bool) -> Result<Option<NewAgent>> {
     if !policy::is_open_for_minion(tx.plan, goal, facts, enrolled)? {
@@ -101,58 +89,4 @@ pub fn or_again(tx: &Tx<'_>, facts: &Facts, agent: Option<NewAgent>) -> Result<O
 fn same_again(tx: &Tx<'_>, facts: &Facts) -> Result<NewAgent> {
     let recorded = tx.known.record.as_ref().and_then(|record| record.minion.as_ref()?.agent_version.as_ref());
     policy::same_again(&tx.plan.agent, facts, tx.cx.agents.list(&tx.events)?, recorded)
-}
-
-async fn verified(tx: &Tx<'_>, agent: &NewAgent, facts: &Facts) -> Result<Agent> {
-    let agent = match agent {
-        NewAgent::Cached(agent) => *agent.clone(),
-        NewAgent::Release(version) => tx.cx.agents.release(&tx.plan.agent, version, facts.arch()?, &tx.events).await?,
-        NewAgent::Packages(_) => {
-            return Err(Error::new(Code::Settings, "a machine that joins can't be given packages")
-                .hint("install them in its image, or remove agent.install"));
-        }
-    };
-    facts.check_room_for_agent(agent.installed_bytes).map(|()| agent)
-}
-
-/// The agent, and the file to send.
-pub async fn upload_of(
-    tx: &Tx<'_>,
-    agent: Option<&NewAgent>,
-    facts: &Facts,
-) -> Result<Option<(Agent, PathBuf, Payload)>> {
-    let Some(agent) = agent else { return Ok(None) };
-    let agent = verified(tx, agent, facts).await?;
-    let (file, payload) = tx.cx.agents.payload(&agent, facts.encoding(), &tx.events).await?;
-    Ok(Some((agent, file, payload)))
-}
-
-/// Opens the run on the machine, and gets any new agent there. The user's own actions are for the `first` time.
-pub async fn deliver(
-    tx: &mut Tx<'_>,
-    machine: &Machine,
-    facts: &Facts,
-    agent: Option<&NewAgent>,
-    first: bool,
-) -> Result<()> {
-    let delivery = match (tx.plan.agent.transfer, agent) {
-        (_, Some(NewAgent::Packages(_))) => None,
-        (Transfer::Pull, Some(agent)) => {
-            let url = release_url(&tx.plan.agent.mirror, agent.version(), facts.arch()?);
-            Some(Delivery::Pull(verified(tx, agent, facts).await?, url))
-        }
-        _ => upload_of(tx, agent, facts).await?.map(|(agent, file, payload)| Delivery::Push(agent, file, payload)),
-    };
-    tx.will([Step::Install])?;
-    machine.begin(&tx.run().journal.run, facts).await?;
-    if first {
-        actions::before(tx, machine).await?;
-    }
-    match delivery {
-        Some(Delivery::Push(agent, file, payload)) => {
-            tx.cx.turns.upload(machine.push(&agent, &file, &payload, &tx.events)).await
-        }
-        Some(Delivery::Pull(agent, url)) => machine.pull(&agent, &url).await,
-        None => Ok(()),
-    }
 }

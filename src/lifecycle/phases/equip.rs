@@ -1,8 +1,8 @@
 //! The phases of work that needs no master, and leaves any minion as it is.
 
 use super::acquire::acquire;
-use super::agent;
 use super::connect::{connect, keep_recorded_minion, probe};
+use super::delivery::deliver;
 use crate::error::Result;
 use crate::lifecycle::policy::Goal;
 use crate::lifecycle::policy::agent::NewAgent;
@@ -27,7 +27,7 @@ pub async fn deliver_and_try(
     first: bool,
 ) -> Result<Option<Version>> {
     tx.enter(Stage::Push).await?;
-    agent::deliver(tx, machine, facts, new, first).await?;
+    deliver(tx, machine, facts, new, first).await?;
     tx.enter(Stage::Preflight).await?;
     machine.preflight(&[], &tx.events).await
 }

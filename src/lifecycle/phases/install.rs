@@ -1,8 +1,9 @@
 //! Changes the machine. Each step is journalled first.
 
+use futures_util::future::BoxFuture;
 use serde_json::json;
 
-use super::agent;
+use super::delivery::deliver;
 use crate::config::{Keygen, Plan};
 use crate::error::{Code, Error, Result};
 use crate::event::Event;
@@ -13,8 +14,13 @@ use crate::master::Watch;
 use crate::model::{Outcome, PublicPem, Stage, Trust};
 use crate::state::Step;
 
-/// Any new key is minted while the agent travels.
-pub async fn push(tx: &mut Tx<'_>, machine: &Machine, facts: &Facts, work: &Work) -> Result<Option<NewKey>> {
+/// Any new key is minted while the agent travels and is tried.
+pub async fn push(
+    tx: &mut Tx<'_>,
+    machine: &Machine,
+    facts: &Facts,
+    work: &Work,
+) -> Result<BoxFuture<'static, Option<NewKey>>> {
     tx.enter(Stage::Push).await?;
     let (bits, turns, is_first) = (tx.plan.key_bits, tx.cx.turns.clone(), work.outcome == Outcome::Enrolled);
     let needs_key = work.kept_key.is_none() && work.given_key.is_none() && !machine.is_over_salt();
@@ -25,15 +31,16 @@ pub async fn push(tx: &mut Tx<'_>, machine: &Machine, facts: &Facts, work: &Work
         let (tag, data) = tx.run().event("deploying", "executing deploy script", json!({"kwargs": kwargs}));
         tx.cx.master().await?.fire_in_passing(&tag, &data);
     }
-    agent::deliver(tx, machine, facts, work.agent.as_ref(), is_first).await?;
+    deliver(tx, machine, facts, work.agent.as_ref(), is_first).await?;
     if let Some(packaging) = &work.packaging {
         let staging = Box::pin(machine.stage_packages(packaging, &tx.events));
         if packaging.files.is_empty() { staging.await? } else { tx.cx.turns.upload(staging).await? }
     }
-    Ok(match minting {
-        Some(minting) => Some(NewKey::Minted(minting.await.expect("key generation does not panic"))),
-        None => work.given_key.clone().map(NewKey::Minted).or(needs_key.then_some(NewKey::OnMachine { bits })),
-    })
+    let other = work.given_key.clone().map(NewKey::Minted).or(needs_key.then_some(NewKey::OnMachine { bits }));
+    Ok(Box::pin(async move {
+        let Some(minting) = minting else { return other };
+        Some(NewKey::Minted(minting.await.expect("key generation does not panic")))
+    }))
 }
 
 pub async fn preflight(tx: &mut Tx<'_>, machine: &Machine, work: &Work) -> Result<()> {

@@ -4,6 +4,7 @@ pub mod acquire;
 pub mod actions;
 pub mod agent;
 pub mod connect;
+pub mod delivery;
 pub mod equip;
 pub mod install;
 pub mod over_salt;

@@ -16,6 +16,8 @@ pub struct Disk {
     pub agent: Option<(String, String)>,
     /// Its minion does not answer from it.
     pub is_agent_damaged: bool,
+    /// One of its files was edited, and it still runs.
+    pub is_agent_patched: bool,
     pub key: Option<PublicPem>,
     signing_key: Option<String>,
     master_key: Option<String>,
@@ -285,9 +287,13 @@ impl Host {
             ["receive_agent" | "download", .., digest] => {
                 self.run.as_mut().unwrap().staged_agent = Some((shell.agents[digest].clone(), digest.into()))
             }
+            ["reuse_files"] if disk.is_agent_damaged || disk.is_agent_patched => {
+                self.run.as_mut().unwrap().staged_agent = None
+            }
+            ["reuse_files"] => shell.say("reused", ""),
             ["install_agent"] => {
                 if let Some(agent) = self.run.as_mut().unwrap().staged_agent.take() {
-                    (disk.agent, disk.is_agent_damaged) = (Some(agent), false);
+                    (disk.agent, disk.is_agent_damaged, disk.is_agent_patched) = (Some(agent), false, false);
                 }
             }
             ["try_agent", ref endpoints @ ..] => {

@@ -54,7 +54,7 @@ fn it_is_downloaded_once_and_then_needs_no_server() {
     assert_eq!(scene.host.sh("cat /opt/saltstack/salt/.provision-agent"), mirror.sha256);
     // A minion loads some 750 modules. Those that were sent compiled are as old as their source.
     let compiled_there = scene.host.sh("find /opt/saltstack -name '*.pyc' -newer /opt/saltstack/salt/.provision-agent");
-    assert!(compiled_there.lines().count() < 40, "{compiled_there}");
+    assert!(compiled_there.lines().count() < 15, "{compiled_there}");
     let compared = scene.host.path("/opt/saltstack");
     assert_eq!(
         sh(&format!("tar --compare --file {} --directory {compared} | grep -v 'Mode differs' || :", *PUBLISHED)),
@@ -224,4 +224,68 @@ fn the_machines_architecture_chooses_the_agent() {
     admin.run(&scene.enrolment("")).fails(1, "agent_wont_run");
     pose_as("armv7l");
     admin.run(&scene.enrolment("")).fails(1, "unsupported_machine").says("armv7l").never_says("push");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn with_no_python_of_its_version_here_the_agent_compiles_for_itself_and_an_upgrade_reuses_it() {
+    let scene = Scene::bare();
+    let (admin, host) = (scene.admin.with_empty_cache().with("PATH", SYSTEM_PATH), &scene.host);
+    admin.set(&format!("master_python = \"{}\"", scene.master.path("salt/bin/python3")));
+    assert!(!admin.sh("python3 -V").contains(" 3.10."));
+    let tree = cached(&format!("salt-{VERSION}")).display().to_string();
+    admin.sh(&format!(
+        "tar -cf one.tar -C {tree} --exclude __pycache__ --mtime @86400 --owner 0 --group 0 salt
+        tar -cf two.tar -C {tree} --exclude __pycache__ --mtime @172800 --owner 0 --group 0 --transform s/apache.py$/renamed.py/ salt"
+    ));
+    let installs = |tar: &str| {
+        let ran = admin.run(&scene.enrolment(&format!("--agent {tar}"))).exits(0);
+        let compiled_there = host.sh("find /opt/saltstack -name '*.pyc' -newer /opt/saltstack/salt/.provision-agent");
+        assert!(compiled_there.lines().count() < 15, "{compiled_there}");
+        let compare = format!("tar -df {tar} -C {} | grep -v 'Mode differs' || :", host.path("/opt/saltstack"));
+        assert_eq!(admin.sh(&format!("exec 2>&1; {compare}")), "");
+        let sizes = ran.stderr.lines().filter_map(|line| line.split_once(": uploaded ")?.1.strip_suffix(" MiB"));
+        Vec::from_iter(sizes.map(|mib| mib.parse::<f64>().unwrap()))
+    };
+    let whole = installs("one.tar")[0];
+    assert!(matches!(installs("two.tar")[..], [delta] if delta < whole / 4.0));
+    assert!(host.denies("ls /opt/saltstack/salt/lib/*/site-packages/salt/modules | grep -x apache.py"));
+    host.sh("echo '# mine' >>/opt/saltstack/salt/lib/python3.10/this.py");
+    assert!(matches!(installs("one.tar")[..], [_, again] if again == whole));
+    admin.sh("rm -r one.tar two.tar cache");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_agents_python_is_confined_here_and_gives_only_bytecode() {
+    let admin = Admin::without_master();
+    let secret = admin.write("secret", "");
+    let report = format!(
+        "ls {secret} /etc /proc
+        (: </dev/tcp/{GATEWAY}/1) 2>&1 | grep -o 'Network is unreachable' | head -n 1"
+    );
+    for (as_user, name, reported) in [
+        ("", "salt/report.pyc", "Network is unreachable"),
+        ("setpriv --reuid 1234 --regid 1234 --clear-groups", "salt/report.pyc", "Network is unreachable"),
+        ("", "salt/salt-minion", ""),
+    ] {
+        let agent = hollow_agent(&admin, VERSION, "76");
+        let folder = agent.trim_end_matches(".tgz");
+        admin.sh(&format!("mv {folder}/salt/bin/python3 {folder}/salt/bin/python3.10"));
+        let python = format!(
+            "#!/bin/bash\ncd /dev/shm; mkdir salt\n{{ {report}\n}} 2>&- >{name}
+            for deed in 'touch /usr/mine' 'chroot / true'; do $deed 2>&- && echo $deed; done >>{name}; tar -c {name}"
+        );
+        admin.write_program(&format!("{folder}/salt/bin/python3"), &python);
+        // Its library is for a Python that no machine has.
+        let packed = admin.sh(&format!(
+            "cd {folder}; mkdir salt/lib/python2.0; touch salt/lib/python2.0/os.py; tar -cf agent.tar salt
+            cp $PROVISION provision; chown -R 1234 .
+            {as_user} ./provision agent add agent.tar --tight --cache cache --state state --settings . >/dev/null
+            {} -dc cache/agents/*/agent-tight.tar.zst | tar -xO --wildcards 'salt/*.pyc' salt/salt-minion 2>/dev/null || :
+            rm provision",
+            cached("layer-extras/usr/bin/zstd").display()
+        ));
+        assert_eq!(packed, reported, "{as_user} {name}");
+    }
 }

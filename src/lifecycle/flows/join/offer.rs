@@ -5,7 +5,7 @@ use super::visit::{Listen, Visit, who_answers};
 use crate::config::Transfer;
 use crate::error::{Code, Error, Result};
 use crate::lifecycle::phases::prove::RUNNING_MINION_TIMEOUT;
-use crate::lifecycle::phases::{agent, pillar, survey};
+use crate::lifecycle::phases::{agent, delivery, pillar, survey};
 use crate::lifecycle::policy::Goal;
 use crate::lifecycle::policy::decide::{Seen, Work, check_service, decide};
 use crate::lifecycle::policy::standing::{Answer, Standing};
@@ -79,7 +79,7 @@ impl Visit<'_> {
         let preparation = Preparation {
             files: if is_first { FileCopy::list(&plan.actions.files)? } else { Vec::new() },
             commands: if is_first { &plan.actions.before } else { &[] },
-            agent: agent::upload_of(&self.tx, work.agent.as_ref(), &self.facts).await?,
+            agent: delivery::whole(&self.tx, work.agent.as_ref(), &self.facts).await?,
             masters: &self.config(!is_first && !work.take_over).await?.masters,
             wheels: wheels.map(wheels_in).transpose()?.unwrap_or_default(),
             extensions: &work.extensions,
