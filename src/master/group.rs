@@ -111,4 +111,10 @@ impl Master {
     pub fn question<'a>(&'a self, watch: Watch, job: &[&'a str], pace: Pace) -> Question<'a> {
         Question::new(&self.links, watch, job, pace)
     }
+
+    pub fn shared_ping(&self, watch: Watch, pace: Pace) -> Question<'_> {
+        let mut question = self.question(watch, &["test.ping"], pace);
+        question.is_shared = true;
+        question
+    }
 }

@@ -1,5 +1,6 @@
 //! One running bridge, and what can be asked of its master.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Map, Value, json};
@@ -8,6 +9,7 @@ use super::client::Client;
 use super::facts::Facts;
 use super::launch::Pipes;
 use super::location::Location;
+use super::pings::Pings;
 use crate::error::Result;
 use crate::event::{Event, Events};
 use crate::model::{Keys, MinionId, PublicPem};
@@ -18,7 +20,8 @@ pub struct Link {
     pub facts: Facts,
     /// Where we reached it, if it is on another machine.
     host: Option<String>,
-    pub(super) client: Client,
+    pub(super) client: Arc<Client>,
+    pings: Pings,
     events: Events,
     rotation_asked: AtomicBool,
     /// The bridge does one thing at a time and can't be interrupted, so slow requests queue here instead.
@@ -35,7 +38,8 @@ impl Link {
             name,
             facts,
             host,
-            client,
+            client: Arc::new(client),
+            pings: Pings::default(),
             events,
             rotation_asked: AtomicBool::new(false),
             slow_turn: Default::default(),
@@ -145,6 +149,11 @@ impl Link {
 
     /// Sends a job and returns its id. The answer comes to whoever watches the minion.
     pub(super) async fn publish(&self, minion: &str, function: &str, arguments: Value) -> Result<String> {
-        self.client.request("publish", json!({"minion": minion, "function": function, "arguments": arguments})).await
+        self.client.request("publish", json!({"minions": [minion], "function": function, "arguments": arguments})).await
+    }
+
+    /// The same for a ping that may wait a moment for those of other minions.
+    pub(super) async fn publish_shared_ping(&self, minion: &str) -> Result<String> {
+        self.pings.send(&self.client, minion).await
     }
 }

@@ -12,6 +12,7 @@ mod link;
 mod location;
 mod pace;
 mod pillar;
+mod pings;
 mod question;
 mod render;
 mod roll_call;

@@ -39,6 +39,8 @@ pub struct Question<'a> {
     pub(super) watch: Watch,
     /// The function, then its arguments.
     job: Vec<&'a str>,
+    /// It is a ping, whose jobs may go to other minions too.
+    pub(super) is_shared: bool,
     /// The ids of those that were sent, each with the master that it went through.
     sent: Vec<(&'a Link, String)>,
     /// The master through which the latest answer was asked for.
@@ -52,7 +54,17 @@ pub struct Question<'a> {
 impl<'a> Question<'a> {
     pub(super) fn new(links: &'a [Link], watch: Watch, job: &[&'a str], pace: Pace) -> Self {
         let (sent, unanswered, began) = (Vec::new(), Vec::new(), Instant::now());
-        Self { links, watch, job: job.to_vec(), sent, answered_through: None, unanswered, began, pace }
+        Self {
+            links,
+            watch,
+            job: job.to_vec(),
+            is_shared: false,
+            sent,
+            answered_through: None,
+            unanswered,
+            began,
+            pace,
+        }
     }
 
     /// `None` if there is none by `until`.
@@ -71,7 +83,11 @@ impl<'a> Question<'a> {
                 Ok(Some(News::Returned { .. })) => {}
                 Err(_) if Instant::now() >= until => return Ok(None),
                 Err(_) => {
-                    let jobs = publish(self.links, self.watch.minion.as_str(), &self.job).await?;
+                    let (links, minion) = (self.links, self.watch.minion.as_str());
+                    let jobs = match self.is_shared {
+                        true => taken(links, join_all(links.iter().map(|link| link.publish_shared_ping(minion))).await),
+                        false => publish(links, minion, &self.job).await,
+                    }?;
                     self.unanswered.extend(jobs.iter().map(|(_, job)| job.clone()));
                     self.sent.extend(jobs);
                     self.pace.has_sent(self.began.elapsed());
@@ -83,7 +99,11 @@ impl<'a> Question<'a> {
 
 /// Sends a job through each master, since a minion may be with any of them. Returns its ids.
 pub(super) async fn publish<'a>(links: &'a [Link], minion: &str, job: &[&str]) -> Result<Vec<(&'a Link, String)>> {
-    let sent = join_all(links.iter().map(|link| link.publish(minion, job[0], job[1..].into()))).await;
+    taken(links, join_all(links.iter().map(|link| link.publish(minion, job[0], job[1..].into()))).await)
+}
+
+/// Fails only if no master has taken the job.
+fn taken(links: &[Link], sent: Vec<Result<String>>) -> Result<Vec<(&Link, String)>> {
     let sent = Vec::from_iter(links.iter().zip(sent).map(|(link, job)| job.map(|job| (link, job))));
     if sent.iter().any(Result::is_ok) { Ok(sent.into_iter().flatten().collect()) } else { sent.into_iter().collect() }
 }

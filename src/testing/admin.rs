@@ -272,7 +272,8 @@ impl Admin {
         let number = |name| flag(name).map(|text| text.parse().unwrap());
         let (batch, pause) = (flag("--batch").map(|it| it.parse().unwrap()), flag("--pause").map(parse_duration));
         let waves = Waves { canary: number("--canary"), batch, pause: pause.map_or(Duration::ZERO, Result::unwrap) };
-        let pace = Pace { at_once: 1, max_failures: number("--max-failures"), waves };
+        let at_once = flag("--at-once").map_or(1, |count| count.parse().unwrap());
+        let pace = Pace { at_once, max_failures: number("--max-failures"), waves };
         let rollout: Rollout = match words[..] {
             ["-p", profile, ref names @ ..] => enrol::enrolment(context, &entries(Some(profile), names), None).await?,
             ["master-install", ref names @ ..] => {
@@ -428,6 +429,8 @@ fn onedir(version: &str) -> Vec<u8> {
     for (name, content) in [
         ("salt/salt-minion", ""),
         ("salt/salt-call", ""),
+        // Enough in common for a delta to be smaller than the whole.
+        ("salt/lib/python3.10/os.py", &"\n".repeat(8192)),
         ("salt/bin/python3", "\x7fELF..............\x3e\0"),
         ("salt/lib/python3.10/site-packages/salt/_version.txt", version),
     ] {

@@ -3,6 +3,7 @@
 pub mod admin;
 mod contract;
 mod doctor;
+mod economy;
 mod estate;
 mod every_step;
 mod fakes;

@@ -52,11 +52,11 @@ pub async fn prove(tx: &mut Tx<'_>, machine: &Machine, work: &Work, watch: Watch
     let needs_nonce = work.keys_before.accepted().next().is_some() || tx.record().proxy;
     let nonce = if needs_nonce { Some(machine.leave_nonce().await?) } else { None };
     let (master, limit) = (tx.cx.master().await?, tx.plan.answer_timeout);
-    let (job, expected) = match &nonce {
-        Some(nonce) => (vec!["file.read", &nonce.path], Value::from(nonce.value.as_str())),
-        None => (vec!["test.ping"], Value::Bool(true)),
+    let (began, pace) = (Instant::now(), Pace::after_start(limit));
+    let (mut question, expected) = match &nonce {
+        Some(nonce) => (master.question(watch, &["file.read", &nonce.path], pace), Value::from(nonce.value.as_str())),
+        None => (master.shared_ping(watch, pace), Value::Bool(true)),
     };
-    let (began, mut question) = (Instant::now(), master.question(watch, &job, Pace::after_start(limit)));
     let answered = await_answer(tx, machine, work, &mut question, &expected).await;
     answered.and(machine.withdraw(&question.unanswered).await)?;
     if !work.pillar.is_empty() {

@@ -142,7 +142,7 @@ class Bus:
         if not self.sender.fire_event(data, tag):
             raise BridgeError("stopped")
 
-    def publish(self, minion: str, function: str, arguments: list[Any]) -> str:
+    def publish(self, minions: list[str], function: str, arguments: list[Any]) -> str:
         # A minion's queue of state runs drops the suffix of a unique id, and would answer under another.
         job = self._new_job(is_unique=function != "state.apply")
         # Ours before it is sent, since the answer can overtake the master's reply.
@@ -153,7 +153,7 @@ class Bus:
             function, arguments = arguments[0], salt.utils.args.parse_input(arguments[1:])
         elif function == PYTHON:
             function, arguments = "cmd.run", [dict(RUN_PYTHON, stdin=arguments[0])]
-        return self._send(job, [minion], function, arguments)
+        return self._send(job, minions, function, arguments)
 
     def call_roll(self, minions: list[str], functions: list[str], arguments: list[list[Any]]) -> str:
         """One job of several functions, for many minions."""

@@ -1,7 +1,10 @@
 """Passed to `python -c`. Loads the bridge's modules from the first line of input, so no file is written."""
 
+import gc
 import sys
 
+# Loading Salt makes many objects and little garbage.
+gc.set_threshold(50_000)
 # The current folder may hold a salt/ of its own.
 sys.path[:] = [entry for entry in sys.path if entry]
 

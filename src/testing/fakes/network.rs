@@ -142,15 +142,17 @@ fn serve(world: &mut World, name: &str, request: &Value) -> Vec<Value> {
             .chain(world.call_roll(name, &job, with))
             .collect();
     }
-    let id = with["minion"].as_str().unwrap();
-    if with["function"] == "state.apply" {
-        let news = world.apply_states(name, id, &job, &with["arguments"][0]["mods"]);
-        return [json!({"reply": {"to": to, "value": job}})].into_iter().chain(news).collect();
+    let mut said = vec![json!({"reply": {"to": to, "value": job}})];
+    for id in with["minions"].as_array().unwrap().iter().map(|id| id.as_str().unwrap()) {
+        if with["function"] == "state.apply" {
+            said.extend(world.apply_states(name, id, &job, &with["arguments"][0]["mods"]));
+            continue;
+        }
+        said.extend(world.obeying(name, id).into_iter().map(|host| {
+            let value =
+                host.answer(with["function"].as_str().unwrap(), &with["arguments"], world.masters[name].pillar.get(id));
+            json!({"returned": {"minion": id, "job": job, "value": value}})
+        }));
     }
-    let answers = world.obeying(name, id).into_iter().map(|host| {
-        let value =
-            host.answer(with["function"].as_str().unwrap(), &with["arguments"], world.masters[name].pillar.get(id));
-        json!({"returned": {"minion": id, "job": job, "value": value}})
-    });
-    [json!({"reply": {"to": to, "value": job}})].into_iter().chain(answers).collect()
+    said
 }
