@@ -89,14 +89,12 @@ read_process() {
   [ "$state" != Z ]
 }
 
+children_of() { grep -l "^PPid:[[:space:]]*$1\$" /proc/[0-9]*/status 2>/dev/null | sed 's|[^0-9]||g'; }
+
 # Ends a process and all below it. It is stopped first, so that it starts no more.
 kill_tree() (
   kill -STOP "$1" 2>/dev/null || exit 0
-  # shellcheck disable=SC2013
-  for status in $(grep -l "^PPid:[[:space:]]*$1\$" /proc/[0-9]*/status 2>/dev/null); do
-    child=${status#/proc/}
-    kill_tree "${child%/status}"
-  done
+  for child in $(children_of "$1"); do kill_tree "$child"; done
   kill -KILL "$1" 2>/dev/null || :
 )
 

@@ -95,17 +95,28 @@ start_service() {
   esac </dev/null
 }
 
-# A minion takes 5 s to stop, and then waits for its jobs. Those may go on without it, but it must not:
+# is_at_rest NAME PID: the minion's last job ended before this run began, and it has no engine or other helper.
+# The folder must have changed in its life, or it may keep its jobs elsewhere. A job's process can outlive its return.
+is_at_rest() (
+  for child in $(children_of "$2"); do
+    ! read_process "$child" || grep -qsa '_thread_return' "/proc/$child/cmdline" || exit
+  done
+  jobs=$MINION_CACHE/proc
+  [ "$1 $(find "$jobs" -empty -newer "/var/run/$1.pid" ! -newer "$RUN_FOLDER/began" 2>&1)" = "$SERVICE $jobs" ]
+)
+
+# A minion sleeps for 5 s before it stops, for returns that may be under way. One at rest has none.
+# It then waits for its jobs. Those may go on without it, but it must not:
 # systemd ends only its supervisor, and the next minion would find it and exit.
 stop_service() {
   stopping=$(daemon_pid "$1") || stopping=
+  if [ -n "$stopping" ] && is_at_rest "$1" "$stopping"; then tries=1; else tries=65; fi
   if [ "$(init_system)" = systemd ] && service_running "$1"; then
     systemctl stop --no-block "$1"
   elif [ -n "$stopping" ]; then
     kill "$stopping"
   fi
   if [ -n "$stopping" ]; then
-    tries=65
     while read_process "$stopping" && [ $((tries -= 1)) -gt 0 ]; do pause; done
     if read_process "$stopping"; then
       if [ "$1" = salt-master ]; then kill_tree "$stopping"; else kill -KILL "$stopping" || :; fi
@@ -154,12 +165,20 @@ suspend_service() {
   stop_service "$1"
 }
 
+# Whether systemd has our unit as it is on the disk. It reads a new one without a reload.
+is_loaded() {
+  [ "$(init_system)" = systemd ] && [ "$(systemctl show -p FragmentPath -p LoadState -p NeedDaemonReload "$1" |
+    grep -cxF -e "FragmentPath=$(service_file "$1")" -e LoadState=loaded -e NeedDaemonReload=no)" = 3 ]
+}
+
+# Enabling reloads systemd, which is slow, so where it can that waits until the daemon is starting.
 launch_service() {
-  enable_service "$1"
+  is_loaded "$1" || enable_service "$1"
   will_undo started "$1"
   # Its count of restarts may be that of a minion which this run has mended.
   [ "$(init_system)" != systemd ] || systemctl reset-failed "$1" 2>/dev/null || :
   start_service "$1" || fail_to_run "$(service_output "$1")" no_answer "$1 did not start" "see what it said"
+  service_enabled "$1" || enable_service "$1"
 }
 
 # report_on NAME LOG

@@ -42,6 +42,7 @@ lock_machine() {
     fail_busy
   }
   own_run "$1"
+  : >"$RUN_FOLDER/began"
   : >"$RUN_FOLDER/undo"
   flush "$RUN_FOLDER" /etc
 }

@@ -250,3 +250,23 @@ fn a_minion_that_something_else_enrolled_is_adopted_and_its_clone_refused() {
     assert_eq!((host.public_key(), master.accepted(scene.id()).unwrap()), (key.clone(), key));
     scene.enrol("").is("unchanged");
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_minion_at_rest_is_stopped_at_once_and_one_with_a_job_or_an_engine_is_given_its_time() {
+    let scene = Scene::enrolled();
+    let Scene { master, host, .. } = &scene;
+    // Salt logs this when its five seconds are over.
+    let was_waited_for = |flags: &str| {
+        host.sh(": >/var/log/salt/minion");
+        scene.enrol(flags).is("updated");
+        !host.denies("grep -q 'received a SIGTERM' /var/log/salt/minion")
+    };
+    assert!(!was_waited_for("--set grains.turn=1"));
+    output(&mut master.command(&["salt", "--async", scene.id(), "cmd.run", "touch /run/began; sleep 600"]));
+    eventually("the job runs", || host.test("[ -e /run/began ]"));
+    host.sh("echo 'engines: [test: {}]' >/etc/salt/minion.d/engine.conf");
+    assert!(was_waited_for("--set grains.turn=2"));
+    host.sh("rm /var/cache/salt/minion/proc/*");
+    assert!(was_waited_for("--set grains.turn=3"));
+}
