@@ -31,12 +31,62 @@ def against_both(count=1, options=(), delay_ms=0):
 
 
 def cold():
-    cache = lab.HOME / "cold"
     with lab.hosts(1) as names:
-        yield "provision", provision(names, "--cache", cache, "--agent", lab.TARBALL)
-    shutil.rmtree(cache)
+        yield "provision", provision(names, "--cache", lab.HOME / f"cold-{names[0]}", "--agent", lab.TARBALL)
     with lab.hosts(1) as names:
         yield "floor", floor(names, has_agent=False)
+
+
+def no_python() -> Iterator[tuple[str, dict[str, float]]]:
+    """The agent is packed by a run that finds no Python of its version."""
+    cache, settings = lab.HOME / "no-python", lab.HOME / "no-python-settings"
+    if not cache.exists():
+        path = f"{os.path.dirname(shutil.which('provision') or '')}:{os.environ['SYSTEM_PATH']}"
+        shutil.copytree(os.environ["PROVISION_SETTINGS"], settings)
+        with open(settings / "provision.toml", "a") as file:
+            file.write(f'master_python = "{sys.executable}"\n')
+        apart = dict(os.environ, PATH=path, PROVISION_SETTINGS=str(settings), PROVISION_CACHE=str(cache))
+        if lab.run("python3", "-V", env=apart).startswith("Python {}.{}.".format(*sys.version_info)):
+            sys.exit("this machine's python3 is of the agent's version")
+        lab.run("provision", "agent", "add", lab.TARBALL, env=apart)
+        with lab.hosts(1) as names:
+            lab.run("provision", "-p", "saltify", *names, env=apart)
+    for who, flags in {"provision": (), "with no such Python": ("--cache", cache)}.items():
+        with lab.hosts(1) as names:
+            yield who, provision(names, *flags)
+
+
+def slow() -> Iterator[tuple[str, dict[str, float]]]:
+    tight = ("--cache", lab.HOME / "tight")
+    lab.run("provision", "agent", "add", lab.TARBALL, "--tight", *tight)
+    contenders = {
+        "provision": lambda names: provision(names, *tight),
+        "without --tight": provision,
+        "floor": lambda names: floor(names, has_agent=False),
+    }
+    for who, enrol in contenders.items():
+        with lab.hosts(1, mbits=20) as names:
+            yield who, {**enrol(names), "MiB sent": lab.mib_sent_to(names[0])}
+
+
+def restart() -> Iterator[tuple[str, dict[str, float]]]:
+    with lab.hosts(1, READY) as names:
+        yield "provision", provision(names)
+        yield "a changed grain", provision(names, "--set", "grains.role=web", outcome="updated")
+        yield "a changed option", provision(names, "--set", "minion.log_level=error", outcome="updated")
+        yield "a rekey", change(names, "rekey")
+
+
+def delta() -> Iterator[tuple[str, dict[str, float]]]:
+    """The bytes on the host's link, for the whole agent and for an upgrade to it."""
+    with lab.hosts(1) as names:
+        yield "a first enrolment", {**provision(names), "MiB sent": lab.mib_sent_to(names[0])}
+    for older in (lab.EARLIER_RELEASE, lab.VERSIONS[0]):
+        lab.provide(older)
+        with lab.hosts(1) as names:
+            provision(names, "--agent", older)
+            before = lab.mib_sent_to(names[0])
+            yield f"from {older}", {**change(names, "upgrade"), "MiB sent": lab.mib_sent_to(names[0]) - before}
 
 
 def unchanged():
@@ -76,8 +126,7 @@ def estate(count):
 def upgrade(count: int) -> Iterator[tuple[str, dict[str, float]]]:
     """New hosts for each way take no longer than the way back would, and leave neither with what the other did."""
     older, newer = lab.VERSIONS[:2]
-    if older not in lab.run("provision", "agent", "list"):
-        lab.run("provision", "agent", "add", lab.OLDER_TARBALL)
+    lab.provide(older)
     for who, way in {"over SSH": "ssh", "over Salt": "salt"}.items():
         with lab.hosts(count) as names:
             provision(names, "--agent", older)
@@ -102,10 +151,14 @@ def join(count: int) -> Iterator[tuple[str, dict[str, float]]]:
 
 CASES = {
     "bare": against_both,
+    "no-python": no_python,
     "cold": cold,
     "ready": lambda: against_both(options=READY),
     "far": lambda: against_both(delay_ms=25),
+    "slow": slow,
     "unchanged": unchanged,
+    "restart": restart,
+    "delta": delta,
     "ten": lambda: against_both(count=10),
     "fleet": fleet,
     "thousand": thousand,

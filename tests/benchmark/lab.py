@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import json
+import math
 import os
 import shutil
 import subprocess
@@ -24,7 +26,7 @@ PKI = CONFIG / "pki/master"
 MASTER = os.environ["MASTER_ADDRESS"]
 TARBALL = Path(os.environ["LAB_CACHE"], "published/agent.tar.xz")
 VERSIONS = os.environ["LAB_VERSIONS"].split()
-OLDER_TARBALL = Path(os.environ["LAB_CACHE"], f"salt-{VERSIONS[0]}/agent.tar")
+EARLIER_RELEASE = os.environ["EARLIER_RELEASE"]
 HOSTS = Path("/run/lab/hosts")
 HOST_KEY = "upper/etc/ssh/ssh_host_ed25519_key.pub"
 STAND_IN_PORT = 4600
@@ -48,17 +50,33 @@ def inside(name, line):
     return host("exec", name, "sh", "-c", line).strip()
 
 
+def link_of(name: str) -> str:
+    return (HOSTS / name / "link").read_text().strip()
+
+
+def mib_sent_to(name: str) -> float:
+    return int(json.loads(run("ip", "-j", "-s", "link", "show", link_of(name)))[0]["stats64"]["tx"]["bytes"]) / 2**20
+
+
+def provide(version: str) -> None:
+    if version not in run("provision", "agent", "list"):
+        run("provision", "agent", "add", Path(os.environ["LAB_CACHE"], f"salt-{version}/agent.tar"))
+
+
 @contextlib.contextmanager
-def hosts(count, options=(), delay_ms=0):
-    """Their keys go with them: salt-cloud waits 15 s for any accepted minion that is silent."""
+def hosts(count, options=(), delay_ms=0, mbits=math.inf):
+    """Their keys go with them: salt-cloud waits 15 s for any accepted minion that is silent.
+
+    Their files stay: an ext4 with no journal is several times as slow to make files where some were just deleted.
+    """
     names, wires = [f"host{next(_numbers)}" for _ in range(count)], []
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda name: host("up", name, *options), names))
     with open(HOME / ".ssh/known_hosts", "a") as known:
         known.writelines(f"{name} {(HOSTS / name / HOST_KEY).read_text()}" for name in names)
-    for name in names if delay_ms else []:
-        link = (HOSTS / name / "link").read_text().strip()
-        wires.append(subprocess.Popen([sys.executable, HERE / "wire.py", link, str(delay_ms)], stdout=subprocess.PIPE))
+    for name in names if delay_ms or mbits < math.inf else []:
+        command = [sys.executable, HERE / "wire.py", link_of(name), str(delay_ms), str(mbits)]
+        wires.append(subprocess.Popen(command, stdout=subprocess.PIPE))
         wires[-1].stdout.readline()
     os.sync()
     yield names
@@ -66,7 +84,7 @@ def hosts(count, options=(), delay_ms=0):
         wire.kill()
         wire.wait()
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda name: host("remove", name), names))
+        list(pool.map(lambda name: host("retire", name), names))
     for name in names:
         (PKI / "minions" / name).unlink()
     shutil.rmtree(os.environ["PROVISION_STATE"], ignore_errors=True)

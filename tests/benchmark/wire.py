@@ -1,6 +1,9 @@
-"""wire.py LINK MILLISECONDS: delays a lab host's frames, each way. The kernel may have no netem."""
+"""wire.py LINK MILLISECONDS MBITS: delays a lab host's frames and limits their rate, each way.
 
-import collections
+The kernel may have no netem.
+"""
+
+import bisect
 import fcntl
 import os
 import select
@@ -22,7 +25,7 @@ def tap(name):
     return device
 
 
-def main(link, milliseconds):
+def main(link: str, milliseconds: str, mbits: str) -> None:
     near, far = tap(f"n{link}"), tap(f"f{link}")
     commands = f"""link add name b{link} up type bridge
         link set {link} master b{link}
@@ -30,13 +33,16 @@ def main(link, milliseconds):
         link set n{link} master lab0 txqueuelen 10000 up"""
     subprocess.run(["ip", "-batch", "-"], input=commands.encode(), check=True)
     print(flush=True)
-    other, under_way = {near: far, far: near}, collections.deque()
+    other, busy_until = {near: far, far: near}, {near: 0.0, far: 0.0}
+    under_way: list[tuple[float, int, bytes]] = []
     while True:
         pause = max(0, under_way[0][0] - time.monotonic()) if under_way else None
         for end in select.select([near, far], [], [], pause)[0]:
-            under_way.append((time.monotonic() + float(milliseconds) / 1000, other[end], os.read(end, 1 << 17)))
+            frame = os.read(end, 1 << 17)
+            busy_until[end] = max(busy_until[end], time.monotonic()) + len(frame) * 8 / (float(mbits) * 1e6)
+            bisect.insort(under_way, (busy_until[end] + float(milliseconds) / 1000, other[end], frame))
         while under_way and under_way[0][0] <= time.monotonic():
-            os.write(*under_way.popleft()[1:])
+            os.write(*under_way.pop(0)[1:])
 
 
 main(*sys.argv[1:])

@@ -7,6 +7,7 @@ LAB_CACHE=${PROVISION_LAB_CACHE:-/var/cache/provision-lab}
 LAB=/run/lab # exists only inside `sandbox`
 LAB_GATEWAY=10.77.0.1
 SALT_VERSIONS=(3006.29 3007.16 3008.4)
+EARLIER_RELEASE=3007.15 # of the middle line, for the benchmark
 declare -A PYTHON_OF=([3006.29]=3.11 [3007.16]=3.10 [3008.4]=3.14)
 SYSTEM_PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
