@@ -6,7 +6,7 @@ use super::args::Cli;
 
 const GROUPS: [(&str, &[&str]); 6] = [
     ("Commands that look", &["status", "doctor", "history", "instances", "pillar", "audit"]),
-    ("Commands that change minions", &["adopt", "rekey", "upgrade", "rollback", "move", "rename", "prune", "recover"]),
+    ("Commands that manage minions", &["adopt", "rekey", "upgrade", "rollback", "move", "rename", "prune", "recover"]),
     ("Commands for autoscaling", &["sync", "serve", "join-line", "token"]),
     ("Commands for machines and masters", &["power", "master", "roster"]),
     ("Commands for settings and agents", &["config", "agent"]),
@@ -23,24 +23,36 @@ const IDLE_FLAGS: [(&str, &str); 12] = [
     ("power", "keep_on_failure"),
     ("prune", "keep_on_failure"),
     ("recover", "agent agent_only no_deploy via keep_on_failure"),
-    ("sync", "host agent_only no_deploy"),
+    ("sync", "host agent_only no_deploy via"),
     ("install", "agent_only no_deploy via"),
-    ("sign", "agent agent_only no_deploy"),
-    ("rotate", "agent agent_only no_deploy"),
+    ("sign", "agent agent_only no_deploy host host_key keep_on_failure max_failures"),
+    ("rotate", "agent agent_only no_deploy host host_key keep_on_failure max_failures jobs via wait timeout"),
 ];
 
 /// What `-y` goes ahead with.
 const QUESTIONS: [(&[&str], &str); 5] = [
-    (&["rekey", "upgrade", "rollback"], "changing the minions that a pattern has chosen"),
-    (&["move", "rename"], "making the change that is listed"),
+    (&["rekey", "upgrade", "rollback", "move"], "changing the minions that a pattern has chosen"),
+    (&["rename"], "making the change that is listed"),
     (&["power"], "acting on the machines that are listed"),
     (&["prune"], "revoking"),
     (&["install", "sign", "rotate", "recover"], "restarting the master"),
 ];
 
+/// Where a shared flag means something else: the command, the flag, and its help.
+const OWN_WORDS: [(&str, &str, &str); 8] = [
+    ("provision", "yes", "Do not ask before a removal, or a restart of a master"),
+    ("provision", "timeout", "Limit for one machine's whole run; with -Q, how long a minion gets to answer"),
+    ("install", "names", "Names for the masters' machines, or USER@HOST"),
+    ("install", "agent", "Salt to install [default: what the machine has, else the newest at hand]"),
+    ("show", "names", "Minion ids, or USER@HOST. With a file, those to take from it"),
+    ("show", "profile", "With this profile [default: as on record]"),
+    ("roster", "all", "Every machine on record"),
+    ("prune", "pause", "Wait this long after each wave"),
+];
+
 /// For man pages and completions too.
 pub fn command() -> Command {
-    tailored(Cli::command().mut_arg("yes", |flag| flag.help("Do not ask before a removal, or a restart of a master")))
+    tailored(Cli::command())
 }
 
 fn tailored(mut command: Command) -> Command {
@@ -51,7 +63,10 @@ fn tailored(mut command: Command) -> Command {
     command = command.mut_args(|flag| match (flag.get_id().as_str(), question) {
         (id, _) if idle.contains(&id) => flag.hide(true),
         ("yes", Some(question)) => flag.help(format!("Do not ask before {question}")),
-        _ => flag,
+        (id, _) => match OWN_WORDS.iter().find(|(own, own_id, _)| (*own, *own_id) == (&name, id)) {
+            Some((.., words)) => flag.help(words),
+            None => flag,
+        },
     });
     command.mut_subcommands(tailored)
 }
