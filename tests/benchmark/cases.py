@@ -8,6 +8,7 @@ import os
 import shutil
 import statistics
 import sys
+import time
 from typing import Iterator
 
 import lab
@@ -56,9 +57,14 @@ def no_python() -> Iterator[tuple[str, dict[str, float]]]:
             yield who, provision(names, *flags)
 
 
+def tight_cache() -> tuple[str, str]:
+    flags = ("--cache", str(lab.HOME / "tight"))
+    lab.run("provision", "agent", "add", lab.TARBALL, "--tight", *flags)
+    return flags
+
+
 def slow() -> Iterator[tuple[str, dict[str, float]]]:
-    tight = ("--cache", lab.HOME / "tight")
-    lab.run("provision", "agent", "add", lab.TARBALL, "--tight", *tight)
+    tight = tight_cache()
     contenders = {
         "provision": lambda names: provision(names, *tight),
         "without --tight": provision,
@@ -70,23 +76,33 @@ def slow() -> Iterator[tuple[str, dict[str, float]]]:
 
 
 def restart() -> Iterator[tuple[str, dict[str, float]]]:
+    steps = {
+        "provision": provision,
+        "a changed grain": lambda names: provision(names, "--set", "grains.role=web", outcome="updated"),
+        "a changed option": lambda names: provision(names, "--set", "minion.log_level=error", outcome="updated"),
+        "a rekey": lambda names: change(names, "rekey"),
+    }
     with lab.hosts(1, READY) as names:
-        yield "provision", provision(names)
-        yield "a changed grain", provision(names, "--set", "grains.role=web", outcome="updated")
-        yield "a changed option", provision(names, "--set", "minion.log_level=error", outcome="updated")
-        yield "a rekey", change(names, "rekey")
+        for who, step in steps.items():
+            yield who, step(names)
+            # A minion updates its mine 2 s after its start, and one with a job is given Salt's whole wait.
+            time.sleep(4)
 
 
 def delta() -> Iterator[tuple[str, dict[str, float]]]:
     """The bytes on the host's link, for the whole agent and for an upgrade to it."""
     with lab.hosts(1) as names:
         yield "a first enrolment", {**provision(names), "MiB sent": lab.mib_sent_to(names[0])}
-    for older in (lab.EARLIER_RELEASE, lab.VERSIONS[0]):
-        lab.provide(older)
+    for who, older, flags in [
+        ("within the line", lab.EARLIER_RELEASE, ()),
+        ("within the line, with --tight", lab.EARLIER_RELEASE, tight_cache()),
+        ("from the line before", lab.VERSIONS[0], ()),
+    ]:
+        lab.provide(older, *flags)
         with lab.hosts(1) as names:
-            provision(names, "--agent", older)
+            provision(names, "--agent", older, *flags)
             before = lab.mib_sent_to(names[0])
-            yield f"from {older}", {**change(names, "upgrade"), "MiB sent": lab.mib_sent_to(names[0]) - before}
+            yield who, {**change(names, "upgrade", *flags), "MiB sent": lab.mib_sent_to(names[0]) - before}
 
 
 def unchanged():

@@ -58,9 +58,9 @@ def mib_sent_to(name: str) -> float:
     return int(json.loads(run("ip", "-j", "-s", "link", "show", link_of(name)))[0]["stats64"]["tx"]["bytes"]) / 2**20
 
 
-def provide(version: str) -> None:
-    if version not in run("provision", "agent", "list"):
-        run("provision", "agent", "add", Path(os.environ["LAB_CACHE"], f"salt-{version}/agent.tar"))
+def provide(version: str, *flags: str) -> None:
+    if version not in run("provision", "agent", "list", *flags):
+        run("provision", "agent", "add", Path(os.environ["LAB_CACHE"], f"salt-{version}/agent.tar"), *flags)
 
 
 @contextlib.contextmanager

@@ -48,13 +48,14 @@ async fn packed(tx: &Tx<'_>, agent: &Agent, packing: &Packing) -> Result<Upload>
     Ok((agent.clone(), file, payload))
 }
 
-/// A delta, if the machine has another agent that the cache has too.
+/// A delta, if the machine has another agent that the cache has too. It is tight if the admin asked that of the whole.
 async fn smallest(tx: &Tx<'_>, agent: &Agent, facts: &Facts) -> Result<Upload> {
     let whole = Packing::whole(facts.encoding());
     if let Some(base) = source_of(facts, tx.cx.agents.list(&tx.events)?).filter(|base| base.sha256 != agent.sha256) {
-        match packed(tx, agent, &Packing { base: Some(base.sha256), ..whole.clone() }).await {
-            // Between two lines of Salt, a delta can be larger than a tight copy.
-            Ok((.., delta)) if agent.payload(&whole).is_some_and(|whole| whole.bytes < delta.bytes) => {}
+        let copy = agent.payload(&whole);
+        let tight = copy.is_some_and(|copy| copy.packing.tight);
+        match packed(tx, agent, &Packing { base: Some(base.sha256), tight, ..whole }).await {
+            Ok((.., delta)) if copy.is_some_and(|copy| copy.bytes < delta.bytes) => {}
             Ok(delta) => return Ok(delta),
             Err(error) => tx.events.debug(format!("the whole agent is sent: {error}")),
         }
