@@ -25,3 +25,8 @@ pub(super) fn count_or_zero(text: &str) -> Result<usize, &'static str> {
 pub(super) fn socket(text: &str) -> Result<SocketAddr, &'static str> {
     text.parse().map_err(|_| "must be an IP address and a port, such as 0.0.0.0:4507")
 }
+
+/// Kept as text, since it stands for a setting.
+pub(super) fn duration(text: &str) -> Result<String, String> {
+    parse_duration(text).map(|_| text.to_owned())
+}
