@@ -61,7 +61,7 @@ def trial(*endpoints: str) -> None:
         thread.join()
     for endpoint, why in sorted(blocked.items()):
         say("blocked", f"{endpoint} {why}")
-    os._exit(0)  # Unloading it all takes a fifth as long again.
+    os._exit(0)  # Unloading Salt takes time, and serves nothing.
 
 
 def load() -> None:

@@ -17,7 +17,7 @@ chmod 1777 dev/shm
 account=$2
 shift 2
 exec chroot . setpriv --pdeathsig keep --no-new-privs --bounding-set=-all --inh-caps=-all $account \
-  env LD_LIBRARY_PATH=/salt/lib /salt/bin/python3 "$@"'
+  env LD_LIBRARY_PATH=/salt/lib PYTHONHASHSEED=0 /salt/bin/python3 "$@"'
 
 # exec_confined_python TAR ARGUMENT...: it has no capability and no network, and sees no other process, and no file but
 # its own and the system's programs. Fails where the kernel gives this user no namespaces.

@@ -47,12 +47,14 @@ pub fn write(
 fn write_entries(tar: &Path, arch: Arch, base: Option<&Path>, output: &mut dyn Write) -> io::Result<()> {
     std::thread::scope(|scope| {
         let compiling = scope.spawn(|| bytecode::compile(tar, arch));
-        let mut entries = match base {
-            Some(base) => delta::between(base, tar)?,
-            None => File::open(tar)?,
-        };
+        let bytecode = || compiling.join().expect("it only runs a program").unwrap_or_else(|| END_OF_TAR.into());
+        let buffered = |file| BufReader::with_capacity(1 << 18, file);
+        if let Some(base) = base {
+            return io::copy(&mut buffered(delta::between(base, tar, bytecode)?), output).map(drop);
+        }
+        let entries = File::open(tar)?;
         let length = entries.metadata()?.len().saturating_sub(END_OF_TAR.len() as u64);
-        io::copy(&mut BufReader::with_capacity(1 << 18, &mut entries).take(length), output)?;
-        output.write_all(compiling.join().expect("it only runs a program").as_deref().unwrap_or(&END_OF_TAR))
+        io::copy(&mut buffered(entries).take(length), output)?;
+        output.write_all(&bytecode())
     })
 }

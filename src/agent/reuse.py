@@ -7,16 +7,26 @@ import sys
 from pathlib import Path
 
 
+def create(path: Path, content: bytes, mode: int, mtime: int) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "xb") as file:
+        file.write(content)
+    os.chmod(path, mode)
+    os.utime(path, (mtime, mtime))
+
+
 def main(old: Path, staging: Path) -> None:
-    for old_name, name, sha256, mode, mtime in json.loads((staging / "reuse.json").read_bytes()):
-        content, copy = (old / old_name).read_bytes(), staging / "salt" / name
+    listed, new = json.loads((staging / "reuse.json").read_bytes()), staging / "salt"
+    for old_name, name, sha256, mode, mtime in listed["files"]:
+        content = (old / old_name).read_bytes()
         if hashlib.sha256(content).hexdigest() != sha256:
             sys.exit(f"{old_name} has been changed")
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        with open(copy, "xb") as file:
-            file.write(content)
-        os.chmod(copy, mode)
-        os.utime(copy, (mtime, mtime))
+        create(new / name, content, mode, mtime)
+    # It is no part of the agent: Python makes anew what is left out here.
+    for name, stamp, sha256, mtime in listed["bytecode"]:
+        code = (old / name).read_bytes()[len(stamp) :] if (old / name).is_file() else b""
+        if hashlib.sha256(code).hexdigest() == sha256:
+            create(new / name, bytes(stamp) + code, 0o644, mtime)
     print("@provision reused")
 
 

@@ -59,8 +59,11 @@ def mib_sent_to(name: str) -> float:
 
 
 def provide(version: str, *flags: str) -> None:
+    """Without bytecode, as TARBALL is."""
+    tree, tar = Path(os.environ["LAB_CACHE"], f"salt-{version}"), HOME / f"{version}.tar"
     if version not in run("provision", "agent", "list", *flags):
-        run("provision", "agent", "add", Path(os.environ["LAB_CACHE"], f"salt-{version}/agent.tar"), *flags)
+        run("tar", "-cf", tar, "-C", tree, "--exclude=__pycache__", "--sort=name", "--owner=0", "--group=0", "salt")
+        run("provision", "agent", "add", tar, *flags)
 
 
 @contextlib.contextmanager

@@ -241,14 +241,19 @@ fn with_no_python_of_its_version_here_the_agent_compiles_for_itself_and_an_upgra
     let installs = |tar: &str| {
         let ran = admin.run(&scene.enrolment(&format!("--agent {tar}"))).exits(0);
         let compiled_there = host.sh("find /opt/saltstack -name '*.pyc' -newer /opt/saltstack/salt/.provision-agent");
-        assert!(compiled_there.lines().count() < 15, "{compiled_there}");
+        // Of some 750. Python writes about ten of them differently each time, so a delta can't reuse those.
+        assert!(compiled_there.lines().count() < 50, "{compiled_there}");
         let compare = format!("tar -df {tar} -C {} | grep -v 'Mode differs' || :", host.path("/opt/saltstack"));
         assert_eq!(admin.sh(&format!("exec 2>&1; {compare}")), "");
-        let sizes = ran.stderr.lines().filter_map(|line| line.split_once(": uploaded ")?.1.strip_suffix(" MiB"));
-        Vec::from_iter(sizes.map(|mib| mib.parse::<f64>().unwrap()))
+        let sizes = ran.stderr.lines().filter_map(|line| line.split_once(": uploaded ")?.1.split_once(' '));
+        Vec::from_iter(
+            sizes.map(|(size, unit)| size.parse::<f64>().unwrap() / if unit == "KiB" { 1024.0 } else { 1.0 }),
+        )
     };
     let whole = installs("one.tar")[0];
-    assert!(matches!(installs("two.tar")[..], [delta] if delta < whole / 4.0));
+    // The bytecode alone is a fifteenth.
+    let sent = installs("two.tar");
+    assert!(matches!(sent[..], [delta] if delta < whole / 40.0), "{sent:?} of {whole}");
     assert!(host.denies("ls /opt/saltstack/salt/lib/*/site-packages/salt/modules | grep -x apache.py"));
     host.sh("echo '# mine' >>/opt/saltstack/salt/lib/python3.10/this.py");
     assert!(matches!(installs("one.tar")[..], [_, again] if again == whole));
