@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use super::context::Context;
+use super::context::{Context, Presence};
 use super::policy::standing::is_gone;
 use super::policy::unsettled::{self, Earlier, Intent};
 use super::policy::without_values_of_options;
@@ -42,6 +42,7 @@ pub struct Tx<'a> {
     /// As it was once the id was locked, and anything unfinished was settled.
     pub known: Known,
     pub report: Report,
+    pub presence: Presence,
     run: Underway<'a>,
     /// Its name in the history.
     command: &'static str,
@@ -75,6 +76,7 @@ impl<'a> Tx<'a> {
             events,
             known: Known::default(),
             report: Report::new(&plan.id),
+            presence: cx.turns.enter(),
             command,
             began_as: None,
             has_changed: false,

@@ -188,13 +188,7 @@ impl Client {
         }
     }
 
-    pub fn watched_minions(&self) -> usize {
-        let mut listeners = lock(&self.listeners);
-        listeners.watchers.retain(|_, watcher| !watcher.is_closed());
-        listeners.watchers.len()
-    }
-
-    /// The same as `watch`, for the answers to every roll call.
+    /// The same for the answers to every roll call.
     pub fn watch_roll_calls(&self, caller: mpsc::UnboundedSender<Answer>) {
         let mut listeners = lock(&self.listeners);
         if !listeners.bridge_ended {

@@ -112,9 +112,10 @@ impl Master {
         Question::new(&self.links, watch, job, pace)
     }
 
-    pub fn shared_ping(&self, watch: Watch, pace: Pace) -> Question<'_> {
+    /// `others` is how many more machines may soon need one.
+    pub fn shared_ping(&self, watch: Watch, pace: Pace, others: usize) -> Question<'_> {
         let mut question = self.question(watch, &["test.ping"], pace);
-        question.is_shared = true;
+        question.shared_with = Some(others);
         question
     }
 }

@@ -153,7 +153,7 @@ impl Link {
     }
 
     /// The same for a ping that may wait a moment for those of other minions.
-    pub(super) async fn publish_shared_ping(&self, minion: &str) -> Result<String> {
-        self.pings.send(&self.client, minion).await
+    pub(super) async fn publish_shared_ping(&self, minion: &str, others: usize) -> Result<String> {
+        self.pings.send(&self.client, minion, others).await
     }
 }

@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep_until};
 use super::client::Client;
 use crate::error::Result;
 
-/// Between two jobs, for each other minion that is being waited for. So a lone one is never held up.
-const GAP: Duration = Duration::from_millis(100);
+/// Between two jobs, for each other machine that is under way. So a lone one is never held up.
+const GAP: Duration = Duration::from_millis(50);
 const LONGEST_GAP: Duration = Duration::from_millis(1500);
 
 type Job = Shared<BoxFuture<'static, Result<String>>>;
@@ -30,10 +30,10 @@ pub struct Pings(Arc<Mutex<Queue>>);
 
 impl Pings {
     /// Gives the id of a job that is sent to `minion` after this call.
-    pub fn send(&self, client: &Arc<Client>, minion: &str) -> Job {
+    pub fn send(&self, client: &Arc<Client>, minion: &str, others: usize) -> Job {
         let mut queue = self.0.lock().expect("no holder panics");
         queue.minions.push(minion.into());
-        let gap = LONGEST_GAP.min(GAP * client.watched_minions().saturating_sub(1) as u32);
+        let gap = LONGEST_GAP.min(GAP * others as u32);
         let due = queue.last_sent.map(|sent| sent + gap).filter(|due| *due > Instant::now());
         // Weak, since the queue holds the job.
         let (client, waiting) = (client.clone(), Arc::downgrade(&self.0));

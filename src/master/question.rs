@@ -39,8 +39,8 @@ pub struct Question<'a> {
     pub(super) watch: Watch,
     /// The function, then its arguments.
     job: Vec<&'a str>,
-    /// It is a ping, whose jobs may go to other minions too.
-    pub(super) is_shared: bool,
+    /// It is a ping, whose jobs may go to so many other minions too.
+    pub(super) shared_with: Option<usize>,
     /// The ids of those that were sent, each with the master that it went through.
     sent: Vec<(&'a Link, String)>,
     /// The master through which the latest answer was asked for.
@@ -58,7 +58,7 @@ impl<'a> Question<'a> {
             links,
             watch,
             job: job.to_vec(),
-            is_shared: false,
+            shared_with: None,
             sent,
             answered_through: None,
             unanswered,
@@ -84,9 +84,12 @@ impl<'a> Question<'a> {
                 Err(_) if Instant::now() >= until => return Ok(None),
                 Err(_) => {
                     let (links, minion) = (self.links, self.watch.minion.as_str());
-                    let jobs = match self.is_shared {
-                        true => taken(links, join_all(links.iter().map(|link| link.publish_shared_ping(minion))).await),
-                        false => publish(links, minion, &self.job).await,
+                    let jobs = match self.shared_with {
+                        Some(others) => taken(
+                            links,
+                            join_all(links.iter().map(|link| link.publish_shared_ping(minion, others))).await,
+                        ),
+                        None => publish(links, minion, &self.job).await,
                     }?;
                     self.unanswered.extend(jobs.iter().map(|(_, job)| job.clone()));
                     self.sent.extend(jobs);

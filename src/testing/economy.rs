@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -20,10 +21,15 @@ fn counting(admin: &Admin, line: &str, step: &'static str) -> (Ran, usize) {
 
 #[test]
 fn machines_that_are_enrolled_together_share_their_pings() {
-    let (admin, ids) = (Admin::new(), Vec::from_iter((1..=30).map(|number| format!("n{number}"))));
-    ids.iter().for_each(|id| admin.world.get().add_host(id));
-    let (ran, jobs) = counting(&admin, &format!("-p saltify --at-once=30 {}", ids.join(" ")), "publish");
-    assert!(ran.succeeds().reports.len() == 30 && jobs < 15, "{jobs}");
+    for apart in [Duration::ZERO, Duration::from_millis(400)] {
+        let (admin, ids) = (Admin::new(), Vec::from_iter((1..=30).map(|number| format!("n{number}"))));
+        for (place, id) in (0..).zip(&ids) {
+            admin.world.get().add_host(id);
+            admin.world.get().hosts.get_mut(id).unwrap().login_time = apart * place;
+        }
+        let (ran, jobs) = counting(&admin, &format!("-p saltify --at-once=30 {}", ids.join(" ")), "publish");
+        assert!(ran.succeeds().reports.len() == 30 && jobs < 15, "{jobs}, {apart:?} apart");
+    }
 }
 
 #[test]

@@ -17,7 +17,7 @@ pub use self::planning::asker;
 pub use self::recorded::RecordedMinions;
 pub use self::shared::Context;
 pub use self::target::{recorded_login, target};
-pub use self::turns::Turns;
+pub use self::turns::{Presence, Turns};
 
 #[cfg(test)]
 pub use self::network::Session;

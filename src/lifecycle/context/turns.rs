@@ -1,6 +1,7 @@
 //! Keeps the machines of one run from all uploading, or all making keys, at once.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
@@ -14,11 +15,27 @@ const LONGEST_TURN: Duration = Duration::from_secs(15);
 pub struct Turns {
     uploads: Semaphore,
     keygen: Semaphore,
+    present: Arc<()>,
+}
+
+/// Counts a machine as under way, until it is dropped.
+pub struct Presence(Arc<()>);
+
+impl Presence {
+    /// How many other machines are under way.
+    pub fn others(&self) -> usize {
+        // `Turns` has one too.
+        Arc::strong_count(&self.0).saturating_sub(2)
+    }
 }
 
 impl Turns {
     pub fn new(limits: Limits) -> Self {
-        Self { uploads: Semaphore::new(limits.uploads), keygen: Semaphore::new(limits.keygen) }
+        Self { uploads: Semaphore::new(limits.uploads), keygen: Semaphore::new(limits.keygen), present: Arc::default() }
+    }
+
+    pub fn enter(&self) -> Presence {
+        Presence(self.present.clone())
     }
 
     pub async fn upload<T>(&self, work: impl Future<Output = T>) -> T {
@@ -41,6 +58,15 @@ mod tests {
     use tokio::time::{Instant, sleep};
 
     use super::*;
+
+    #[test]
+    fn a_machine_has_company_only_while_another_is_under_way() {
+        let turns = Turns::new(Limits { uploads: 1, keygen: 1, jump_logins: 1 });
+        let (first, second) = (turns.enter(), turns.enter());
+        assert_eq!(second.others(), 1);
+        drop(first);
+        assert_eq!(second.others(), 0);
+    }
 
     #[tokio::test(start_paused = true)]
     async fn uploads_take_turns_and_a_slow_one_gives_way() {

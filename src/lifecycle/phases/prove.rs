@@ -55,7 +55,7 @@ pub async fn prove(tx: &mut Tx<'_>, machine: &Machine, work: &Work, watch: Watch
     let (began, pace) = (Instant::now(), Pace::after_start(limit));
     let (mut question, expected) = match &nonce {
         Some(nonce) => (master.question(watch, &["file.read", &nonce.path], pace), Value::from(nonce.value.as_str())),
-        None => (master.shared_ping(watch, pace), Value::Bool(true)),
+        None => (master.shared_ping(watch, pace, tx.presence.others()), Value::Bool(true)),
     };
     let answered = await_answer(tx, machine, work, &mut question, &expected).await;
     answered.and(machine.withdraw(&question.unanswered).await)?;

@@ -1,6 +1,7 @@
 //! A machine that does what the functions in `bootstrap/` do, to a model of its disk.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -46,6 +47,7 @@ pub struct Run {
 pub struct Host {
     pub host_key: HostKey,
     pub takes_logins: bool,
+    pub login_time: Duration,
     pub disk: Disk,
     pub run: Option<Run>,
     /// The name of the run that its watchdog guards, and whether that has gone back.
@@ -89,6 +91,7 @@ impl Host {
         Self {
             host_key,
             takes_logins: true,
+            login_time: Duration::ZERO,
             disk: Disk::default(),
             run: None,
             guarded: None,

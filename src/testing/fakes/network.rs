@@ -9,6 +9,7 @@ use futures_util::stream::{self, StreamExt};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
+use super::host::Host;
 use super::master::Master;
 use super::relay::FakeRelay;
 use super::world::{Shared, World};
@@ -79,8 +80,12 @@ impl Network for FakeNetwork {
     async fn log_in(&self, target: &Target, _: &Events) -> Result<Session> {
         fault::step("log in")?;
         let address = &target.destination.host;
-        let shown = self.0.get().hosts.get(address).filter(|host| host.takes_logins).map(|host| host.host_key.clone());
-        let shown = shown.ok_or_else(|| Error::new(Code::Unreachable, format!("{address} does not answer")))?;
+        let host = self.0.get().hosts.get(address).filter(|host| host.takes_logins).cloned();
+        let Host { host_key: shown, login_time, .. } =
+            host.ok_or_else(|| Error::new(Code::Unreachable, format!("{address} does not answer")))?;
+        if !login_time.is_zero() {
+            tokio::time::sleep(login_time).await;
+        }
         if !target.moved && target.known.machine.as_ref().is_some_and(|known| *known != shown) {
             return Err(Error::new(Code::HostKeyChanged, format!("{address} has another host key")));
         }
