@@ -65,7 +65,7 @@ fn names_what_is_wrong_with_the_service_and_its_files() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn names_what_is_in_the_way_to_the_master_and_a_clone() {
+fn full_names_what_is_in_the_way_to_the_master_and_a_clone() {
     let scene = Scene::enrolled();
     let Scene { host, admin, .. } = &scene;
     let clone = host.cloned();
@@ -93,7 +93,7 @@ fn names_what_is_in_the_way_to_the_master_and_a_clone() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn names_what_is_wrong_with_keys_trust_and_time() {
+fn full_names_what_is_wrong_with_keys_trust_and_time() {
     let scene =
         Scene::new(Master::up(VERSION, &["request_server_ttl: 300"]), Host::up("--layer agent --layer extras", ""));
     let (Scene { master, host, admin }, id) = (&scene, scene.id());

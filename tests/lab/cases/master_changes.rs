@@ -68,7 +68,7 @@ fn full_signs_then_rotates_on_3008() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn sign_names_those_it_would_lock_out_and_needs_force() {
+fn full_sign_names_those_it_would_lock_out_and_needs_force() {
     let scene = fleet(VERSION, &[]);
     let Scene { master, admin, .. } = &scene;
     let down = Host::ready("");
@@ -98,7 +98,7 @@ fn sign_names_those_it_would_lock_out_and_needs_force() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn sign_goes_back_after_a_failure_or_a_kill() {
+fn full_sign_goes_back_after_a_failure_or_a_kill() {
     let scene = fleet(VERSION, &[]);
     let Scene { master, admin, .. } = &scene;
     scene.unharmed_by(|| drop(admin.fail_after("prove", "master sign")));
@@ -202,7 +202,7 @@ fn signs_over_salt(version: &str) {
 
 #[test]
 #[ignore = "needs the lab"]
-fn minions_follow_a_signing_master_with_no_ssh() {
+fn full_minions_follow_a_signing_master_with_no_ssh() {
     signs_over_salt(VERSION);
 }
 

@@ -165,7 +165,7 @@ fn a_machine_goes_back_and_follows_the_masters_key_with_provision_dead() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_clone_or_a_minion_that_is_not_root_is_refused_before_any_change() {
+fn full_a_clone_or_a_minion_that_is_not_root_is_refused_before_any_change() {
     let scene = cut_off(&Master::shared(), Host::ready(""), "");
     let clone = scene.host.cloned();
     eventually("it answers too", || scene.run("status").stdout.contains("two machines answer for it"));

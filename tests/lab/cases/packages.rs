@@ -127,7 +127,7 @@ fn full_apt_upgrades_over_salt_and_goes_back() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn dnf_upgrades_over_salt_and_goes_back() {
+fn full_dnf_upgrades_over_salt_and_goes_back() {
     upgrades_over_salt(Kind::Rpm);
 }
 

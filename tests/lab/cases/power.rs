@@ -59,7 +59,7 @@ fn a_machine_of_salt_clouds_is_tied_on_the_providers_word() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn saltify_stops_through_salt_and_wakes_on_lan() {
+fn full_saltify_stops_through_salt_and_wakes_on_lan() {
     let (scene, sender) = (Scene::enrolled(), Host::up("--layer agent --init none", ""));
     let (Scene { host, admin, .. }, card) = (&scene, UdpSocket::bind("0.0.0.0:9").unwrap());
     admin.knows(&sender);
