@@ -11,8 +11,7 @@ remove_folders() {
 # What a link leads to may hold more than the minion's.
 empty_folder() { if [ -L "$1" ]; then rm "$1"; else rm -rf "${1:?}"/* "$1"/.[!.]*; fi; }
 
-# remove_minion [purge]
-remove_minion() {
+retire_minion() {
   [ -n "$PROXY" ] || dismiss_follower
   if [ -z "$PROXY" ] && [ -f "$LEAVE_SCRIPT" ]; then
     disable_service provision-leave
@@ -21,6 +20,17 @@ remove_minion() {
   fi
   kill_service "$SERVICE"
   disable_service "$SERVICE"
+}
+
+# Over Salt, the revocation waits for this word, since a minion that outlived its key would offer it again.
+report_stop() {
+  retire_minion
+  check stopped || :
+}
+
+# remove_minion [purge]
+remove_minion() {
+  retire_minion
   rm -f "$PKI/minion.pem" "$PKI/minion.pub" "$PKI/minion_master.pub" "$PKI/master_sign.pub"
   empty_folder "$PKI"
   empty_folder "$MINION_CACHE"

@@ -37,6 +37,8 @@ pub trait Relay: Channel {
     async fn hand_over(&self, call: &Call) -> Result<()>;
     /// The reply to the call that was handed over.
     async fn collect(&self) -> Result<Reply>;
+    /// Returns when the call that was handed over has stopped the minion for good, and said so.
+    async fn await_stop(&self) -> Result<()>;
 }
 
 pub struct SshChannel {

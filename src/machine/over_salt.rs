@@ -108,8 +108,14 @@ impl Machine {
 
     /// `purge` is `None` to leave the minion's files. No reply can come back.
     pub async fn order_removal(&self, run: &str, purge: Option<bool>, shut_down: bool) -> Result<()> {
-        let call = purge.map(|purge| orders::removal(run, orders::remove_minion(purge))).unwrap_or_default();
+        let remove = |purge| orders::removal(run, Call::new("report_stop", &[]).and(orders::remove_minion(purge)));
+        let call = purge.map(remove).unwrap_or_default();
         let call = if shut_down { call.then("shut_down", &[]) } else { call };
         self.hand_over("order the removal", call.then("clear_desk", &[])).await
+    }
+
+    /// Returns when a machine that is to remove its minion says that it has stopped it. It may never say so.
+    pub async fn await_stop(&self) -> Result<()> {
+        self.relay.as_ref().expect("it is reached over Salt").await_stop().await
     }
 }

@@ -66,6 +66,9 @@ enum Message {
     Started {
         minion: String,
     },
+    Stopped {
+        minion: String,
+    },
     Returned {
         minion: String,
         job: String,
@@ -85,6 +88,7 @@ pub struct Answer {
 #[derive(Debug)]
 pub enum News {
     Started,
+    Stopped,
     Returned { job: String, value: Value },
 }
 
@@ -201,6 +205,7 @@ async fn dispatch(mut lines: BoxStream<'static, String>, listeners: Arc<Mutex<Li
     while let Some(line) = lines.next().await {
         let (minion, news) = match parse(&line) {
             Some(Message::Started { minion }) => (minion, News::Started),
+            Some(Message::Stopped { minion }) => (minion, News::Stopped),
             Some(Message::Returned { minion, job, value }) => (minion, News::Returned { job, value }),
             Some(Message::Answered(answer)) => {
                 lock(&listeners).roll_callers.retain(|caller| caller.send(answer.clone()).is_ok());

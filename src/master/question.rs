@@ -25,6 +25,12 @@ impl Watch {
         links.iter().for_each(|link| link.client.watch(minion, sender.clone()));
         Self { minion: minion.clone(), news }
     }
+
+    /// Returns when the machine says that it has stopped its minion for good.
+    pub async fn await_stop(mut self) -> Result<()> {
+        while !matches!(self.news.recv().await.ok_or_else(client::ended)?, News::Stopped) {}
+        Ok(())
+    }
 }
 
 /// What the minion returns for `job`, a function and its arguments; `None` if it is silent for `limit`.
@@ -80,7 +86,7 @@ impl<'a> Question<'a> {
                     self.unanswered.retain(|other| *other != job);
                     return Ok(Some(value));
                 }
-                Ok(Some(News::Returned { .. })) => {}
+                Ok(Some(News::Returned { .. } | News::Stopped)) => {}
                 Err(_) if Instant::now() >= until => return Ok(None),
                 Err(_) => {
                     let (links, minion) = (self.links, self.watch.minion.as_str());

@@ -70,7 +70,7 @@ impl StateRun<'_> {
                         None => {}
                     }
                 }
-                Ok(Some(News::Returned { .. })) => {}
+                Ok(Some(News::Returned { .. } | News::Stopped)) => {}
                 Ok(Some(News::Started)) => (has_restarted, last_heard, due) = (true, Instant::now(), Instant::now()),
                 Err(_) if last_heard.elapsed() > patience + pause => return Ok(Ended::Silent),
                 Err(_) => {

@@ -215,6 +215,11 @@ impl Relay for SaltRelay {
         self.submit(call, 0).await.map(drop)
     }
 
+    async fn await_stop(&self) -> Result<()> {
+        let id = self.line().id.clone();
+        self.master.watch(&id).await_stop().await
+    }
+
     async fn collect(&self) -> Result<Reply> {
         self.await_reply(self.exchange(None, COURIER_WAIT, Pace::after_start).await?, STEP_TIMEOUT).await
     }

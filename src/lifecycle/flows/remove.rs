@@ -1,5 +1,7 @@
 //! `-d`: revokes an id, and destroys its machine or takes the minion off it.
 
+use tokio::time::{Instant, timeout_at};
+
 use crate::config::{Driver, Plan};
 use crate::error::{Class, Code, Error, Result};
 use crate::lifecycle::context::Context;
@@ -147,11 +149,16 @@ async fn tell_minion(tx: &mut Tx<'_>, &Removal { remove_files, purge, shut_down,
     let tell = async {
         let machine = over_salt::connect(tx, &minion.public_key, patience).await?;
         tx.run().probe(&machine).await?.check_can_be_guarded()?;
-        machine.order_removal(&run, remove_files.then_some(purge), shut_down).await
+        machine.order_removal(&run, remove_files.then_some(purge), shut_down).await.map(|()| machine)
     };
+    let deadline = Instant::now() + patience * 2;
     let slow = |_| Err(Error::new(Code::TimedOut, "it was too slow"));
-    match tokio::time::timeout(patience * 2, tell).await.unwrap_or_else(slow) {
-        Ok(()) => tx.events.note("the machine has taken the order; with its key revoked, it can't report back"),
+    match timeout_at(deadline, tell).await.unwrap_or_else(slow) {
+        // A minion that outlives its key offers it again, and that would stay as a pending key.
+        Ok(machine) if remove_files && matches!(timeout_at(deadline, machine.await_stop()).await, Ok(Ok(()))) => {
+            tx.events.note("the machine has stopped its minion; with its key revoked, it can't report on the rest")
+        }
+        Ok(_) => tx.events.note("the machine has taken the order; with its key revoked, it can't report back"),
         Err(error) => {
             let remedy = "to take the minion off it, run this again with --host";
             tx.events.warn(format!("the machine is left as it is, since {}; {remedy}", error.message));

@@ -123,6 +123,8 @@ class Bus:
     def _pass_on(self, tag: list[str], data: Any) -> None:
         if len(tag) == 4 and tag[:2] == ["salt", "minion"] and tag[3] == "start":
             send("started", {"minion": tag[2]})
+        if len(tag) == 4 and tag[:2] == ["provision", "minion"] and tag[3] == "stopped" and data.get("id") == tag[2]:
+            send("stopped", {"minion": tag[2]})
         if len(tag) != 5 or tag[:2] != ["salt", "job"] or tag[3] != "ret":
             return
         job, minion = tag[2], tag[4]

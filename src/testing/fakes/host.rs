@@ -344,6 +344,10 @@ impl Host {
                 let agent = agent.filter(|_| purge.is_empty() || master_is_running);
                 *disk = Disk { agent, master_drop_in, master_is_running, ..Disk::default() };
             }
+            ["report_stop"] => {
+                disk.is_running = false;
+                shell.say("stopped", "")
+            }
             ["purge_agent"] => disk.agent = None,
             ["say_whole_log", _] => shell.say("whole_log", "its log"),
             ["run_line", "false"] => shell.say("exit_status", "1"),

@@ -80,6 +80,13 @@ impl Relay for FakeRelay {
         Ok(())
     }
 
+    async fn await_stop(&self) -> Result<()> {
+        if self.kept.lock().unwrap().as_ref().is_some_and(|reply| reply.has("stopped")) {
+            return Ok(());
+        }
+        std::future::pending().await
+    }
+
     async fn collect(&self) -> Result<Reply> {
         self.address().map(|_| self.kept.lock().unwrap().take().expect("a call was handed over"))
     }

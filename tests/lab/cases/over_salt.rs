@@ -69,7 +69,7 @@ fn changes_a_mixed_estate(version: &str) {
     assert!(on_the_bus.contains("@provision sealed") && !on_the_bus.contains("MARKER"));
     assert!(!on_the_bus.contains("PRIVATE KEY"));
 
-    admin.run("-d -y --all").is("destroyed").says("has taken the order");
+    admin.run("-d -y --all").is("destroyed").says("has stopped its minion");
     for (host, id) in hosts.into_iter().zip(ids) {
         eventually("its watchdog has left", || host.sh(LEFT_BY_A_WATCHDOG).is_empty());
         assert!(host.denies("[ -e /etc/salt/pki/minion/minion.pem ]") && master.keys(id).is_empty());
@@ -87,6 +87,36 @@ fn a_package_and_a_joined_machine_are_rekeyed_converged_and_removed() {
 #[ignore = "needs the lab"]
 fn full_the_same_under_the_newest_master() {
     changes_a_mixed_estate(VERSIONS[2]);
+}
+
+fn removes_a_minion_that_is_slow_to_stop(version: &str) {
+    let master = Master::signing(version, &["loop_interval: 1"]);
+    let scene = cut_off(&master, Host::bare(), &format!("--agent {version}"));
+    sh(&format!("cd {}; cp master.pub minions/bystander", master.path("etc/salt/pki/master")));
+    scene
+        .host
+        .sh(r#"printf '#!/bin/sh\n[ $1 != kill ] || sleep 8\nexec /bin/systemctl "$@"\n' >/usr/local/sbin/systemctl
+        chmod +x /usr/local/sbin/systemctl"#);
+
+    let ran = scene.run("-d -y").is("destroyed");
+    // A minion signs in again when it can't read a job, whoever that is for.
+    master.await_rotation();
+    output(&mut master.command(&["salt", "--async", "bystander", "test.ping"]));
+    eventually("its watchdog has left", || scene.host.sh(LEFT_BY_A_WATCHDOG).is_empty());
+    assert_eq!(master.keys(scene.id()), Default::default());
+    ran.says("has stopped its minion");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_minion_that_is_slow_to_stop_does_not_offer_its_revoked_key_again() {
+    removes_a_minion_that_is_slow_to_stop(VERSION);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn full_nor_does_one_of_3006_or_3008() {
+    [VERSIONS[0], VERSIONS[2]].into_iter().for_each(removes_a_minion_that_is_slow_to_stop);
 }
 
 #[test]
