@@ -94,6 +94,14 @@ pub fn steps(ran: &Ran) -> Vec<String> {
     steps
 }
 
+/// The first use of an agent takes steps of its own, and so does the first upgrade in each direction.
+pub fn enrol_and_fill_cache(scene: &Scene) {
+    scene.enrol("").is("enrolled");
+    for version in [VERSIONS[0], VERSION] {
+        scene.run(&format!("upgrade --agent {version}")).is("updated");
+    }
+}
+
 struct Sweep {
     scene: Scene,
     admins_disk: Disk,
@@ -176,9 +184,7 @@ impl Sweep {
 fn sweep(seed: u64, moments: usize, breaks: &[Break]) {
     let (mut sweep, mut random) = (Sweep::new(), StdRng::seed_from_u64(seed));
     let scene = &sweep.scene;
-    // The cache is filled now, since that takes steps of its own.
-    scene.enrol(&format!("--agent {}", VERSIONS[0])).is("enrolled");
-    scene.run(&format!("upgrade --agent {VERSION}")).is("updated");
+    enrol_and_fill_cache(scene);
     scene.run("-d -y --purge").is("destroyed");
     let steps = ACTS.map(|act| steps(&scene.admin.with_fault("stop:").run(&command(scene, act, &None)).exits(0)));
     for moment in 0..moments {

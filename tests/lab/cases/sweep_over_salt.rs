@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use rustix::process::Signal;
 
 use super::over_salt::is_settled;
-use super::sweep::{steps, whole_state};
+use super::sweep::{enrol_and_fill_cache, steps, whole_state};
 use crate::kit::*;
 
 const CONFIRM_TIMEOUT: u64 = 40;
@@ -66,8 +66,7 @@ fn strike(Scene { master, host, .. }: &Scene, how: Break, running: Running) -> R
 fn sweep(seed: u64, moments: usize) {
     let scene = &Scene::new(Master::signing(VERSION, &[]), Host::up("--disk", ""));
     scene.admin.set(&format!("confirm_timeout = '{CONFIRM_TIMEOUT}s'"));
-    scene.enrol(&format!("--agent {}", VERSIONS[0])).is("enrolled");
-    scene.run("upgrade").is("updated");
+    enrol_and_fill_cache(scene);
     let (mut now, mut random) = (state(scene), StdRng::seed_from_u64(seed));
     let steps = [0, 1, 2].map(|kind| {
         let ran = scene.admin.with_fault("stop:").run(&command(scene, kind, &now, moments)).is("updated");
