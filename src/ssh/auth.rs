@@ -41,15 +41,18 @@ pub struct Login<'a> {
     tried: Vec<String>,
     /// The typed passwords that were wrong. `None` if the settings give the password, which then gets one try.
     refused: Option<Vec<SecretString>>,
+    /// The server has not answered the last attempt.
+    is_silent: bool,
 }
 
-/// On success by a typed password, `passwords.login` holds it.
+/// On success by a typed password, `passwords.login` holds it. `reconnect` is awaited only if the server falls silent.
 pub async fn log_in(
     Link { session, notices, .. }: &mut Link,
     hop: &Hop,
     scope: &str,
     credentials: &Credentials,
     passwords: &mut Passwords,
+    reconnect: impl Future<Output = Result<Link>>,
 ) -> Result<()> {
     let mut identities = identities::gather(hop).await;
     let keys = |list: &mut Vec<Identity>| std::mem::take(list).into_iter().map(Box::new).map(Attempt::Key);
@@ -58,7 +61,15 @@ pub async fn log_in(
     attempts.extend(keys(&mut identities.others));
     attempts.insert(password_at.unwrap_or(attempts.len()), Attempt::Password);
     let (tried, refused) = (Vec::new(), passwords.login.is_none().then(Vec::new));
-    Login { session, notices, hop, credentials, passwords, identities, scope, tried, refused }.run(attempts).await
+    let mut login =
+        Login { session, notices, hop, credentials, passwords, identities, scope, tried, refused, is_silent: false };
+    match login.run(attempts).await {
+        // A server that refuses an account may hang up without a word, just as a machine that goes down does.
+        Err(refusal) if login.is_silent && refusal.code == Code::LoginFailed && !was_turned_away(&refusal) => {
+            Err(reconnect.await.err().map_or(refusal, |error| error.about("the connection was lost during the login")))
+        }
+        result => result,
+    }
 }
 
 async fn answered<T, E>(request: impl Future<Output = Result<T, E>>) -> Option<T> {
@@ -66,15 +77,16 @@ async fn answered<T, E>(request: impl Future<Output = Result<T, E>>) -> Option<T
 }
 
 impl Login<'_> {
-    async fn run(mut self, mut attempts: VecDeque<Attempt>) -> Result<()> {
+    async fn run(&mut self, mut attempts: VecDeque<Attempt>) -> Result<()> {
         let mut result = answered(self.session.authenticate_none(&self.hop.user)).await;
         // What it shows to everyone is no reason.
         let (mut offered, greeting) = (Vec::new(), self.notices.take());
+        let mut answered_tries = 0;
         loop {
             match result.take() {
                 Some(AuthResult::Success) => return Ok(()),
                 Some(AuthResult::Failure { remaining_methods, .. }) if !remaining_methods.is_empty() => {
-                    offered = remaining_methods.to_vec()
+                    (offered, answered_tries) = (remaining_methods.to_vec(), self.tried.len())
                 }
                 _ => {}
             }
@@ -101,7 +113,10 @@ impl Login<'_> {
                     }
                     result
                 }
-                None => return Err(self.refusal(&offered, greeting)),
+                None => {
+                    self.is_silent = answered_tries < self.tried.len() || self.session.is_closed();
+                    return Err(self.refusal(&offered, greeting));
+                }
             };
         }
     }

@@ -138,14 +138,17 @@ impl Connection {
                 link.presented.key.fingerprint()
             ));
 
+            let config = transport::config(&transport::host_key_algorithms(&[]), false, connection.idle_timeout);
+            let reconnect =
+                Box::pin(transport::handshake(hop, connection.links.last().map(|jump| &jump.session), config));
             if is_jump {
                 // The machine's password is not for the hosts on the way.
                 let Passwords { passphrase, jump, .. } = connection.passwords.clone();
                 let mut own = Passwords { passphrase, login: jump, ..Passwords::default() };
-                auth::log_in(&mut link, hop, &format!("@{}", hop.host), credentials, &mut own).await?;
+                auth::log_in(&mut link, hop, &format!("@{}", hop.host), credentials, &mut own, reconnect).await?;
                 connection.keys.jumps.insert(hop.known_as.clone(), link.presented.key.clone());
             } else {
-                auth::log_in(&mut link, hop, "", credentials, &mut connection.passwords).await?;
+                auth::log_in(&mut link, hop, "", credentials, &mut connection.passwords, reconnect).await?;
                 connection.keys.machine = Some(link.presented.key.clone());
             }
             connection.links.push(link);

@@ -74,6 +74,21 @@ fn the_servers_own_reason_is_shown_and_waited_out() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn a_machine_that_goes_down_during_the_login_has_not_refused_it() {
+    let scene = Scene::new(Master::shared(), Host::bare());
+    let on_a_key = |line: &str| {
+        scene.host.sh(&format!("echo '{line}' >/root/on-a-key"));
+        let command = "AuthorizedKeysCommand /bin/sh /root/on-a-key\nAuthorizedKeysCommandUser root";
+        scene.host.sshd(&format!("AuthorizedKeysFile none\n{command}"));
+        scene.try_login("")
+    };
+    // PAM's refusal of an account looks like this.
+    on_a_key("kill -KILL $PPID").fails(1, "login_failed");
+    on_a_key("systemctl stop ssh; kill -KILL $PPID").fails(75, "unreachable").says("lost during the login");
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn keys_of_every_type_from_a_file_or_the_agent_in_one_attempt() {
     let mut scene = keyless("");
     scene.host.sshd("MaxAuthTries 1\nPubkeyAcceptedAlgorithms rsa-sha2-512,ecdsa-*,ssh-ed25519");

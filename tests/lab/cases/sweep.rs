@@ -170,6 +170,7 @@ impl Sweep {
         let ran = self.strike(how, running);
         let what = format!("{}: {act:?}, {how:?} {when:?}", self.scene.id());
         println!("{what}, exit {:?}", ran.status);
+        assert_ne!(ran.status, Some(1), "a break is a failure that may pass: {ran}");
         if matches!(when, When::AfterExit) {
             assert_eq!(ran.status, Some(0), "{ran}");
         } else {
