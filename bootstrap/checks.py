@@ -150,44 +150,6 @@ def jobs(folder: str, seconds: str) -> None:
         say("running_job", function)
 
 
-def options_for_one_sign_in() -> dict[str, Any]:
-    import salt.config
-    import salt.minion
-
-    options: dict[str, Any] = salt.config.minion_config("/etc/salt/minion")
-    options.update(retry_dns=0, auth_timeout=10, auth_tries=1)
-    if isinstance(options["master"], list):
-        options["master"] = options["master"][0]
-    options.update(salt.minion.prep_ip_port(options))
-    options.update(salt.minion.resolve_dns(options, fallback=False))
-    return options
-
-
-def signs_in(verifying: str) -> None:
-    """Fail unless the master lets the minion's key in, and passes its check by signature, or else by the pinned key."""
-    import salt.crypt
-
-    options = {**options_for_one_sign_in(), **dict.fromkeys(OURS_TO_DECIDE[1:], verifying == "true")}
-    granted = salt.crypt.SAuth(options).sign_in(safe=False)
-    # Salt's own shutdown waits for its sockets.
-    os._exit(not isinstance(granted, dict))
-
-
-def stopped() -> None:
-    """Tell the master that the minion has stopped. `salt-call` would send a return after that, and sign in again."""
-    import signal
-
-    import salt.channel.client
-
-    # Salt waits for ever if the key has been revoked.
-    signal.alarm(15)
-    options = options_for_one_sign_in()
-    channel, minion = salt.channel.client.ReqChannel.factory(options), options["id"]
-    event = {"cmd": "_minion_event", "id": minion, "tag": f"provision/minion/{minion}/stopped", "data": {}}
-    channel.send(dict(event, tok=channel.auth.gen_token(b"salt")), tries=1)
-    os._exit(0)
-
-
 def read_yaml(path: str) -> dict[str, Any]:
     import salt.utils.yaml
 
@@ -245,7 +207,7 @@ def has_grains(current: str, applied: str) -> None:
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
-    each.__name__: each for each in (trial, load, edits, key, mint, jobs, signs_in, stopped, config, grains, has_grains)
+    each.__name__: each for each in (trial, load, edits, key, mint, jobs, config, grains, has_grains)
 }
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ post_follower() {
       ! grep -qE '^(verify_master_pubkey_sign|always_verify_signature)' "$file" ||
       fail machine "$file would keep the minion from verifying its master" "take those options out of it"
   done
-  check signs_in "$(verifying)" || fail machine "a trial sign-in fails on the machine" "see what it said, or add --via ssh"
+  as_minion signs_in "$(verifying)" || fail machine "a trial sign-in fails on the machine" "see what it said, or add --via ssh"
   dismiss_follower
   mkdir -m 700 "$FOLLOWER"
   cp "$DESK/library" "$FOLLOWER/"
@@ -37,7 +37,7 @@ follow_signing() {
     # Each trial costs the master a sign-in, and it may have thousands of minions.
     rest=$((rest < 16 ? rest + 2 : rest))
     for way in true false; do
-      check signs_in $way >/dev/null 2>&1 || continue
+      as_minion signs_in $way >/dev/null 2>&1 || continue
       known=$sockets
       [ -z "$sockets" ] || rest=2
       # On a full disk, it is tried again.

@@ -22,12 +22,6 @@ retire_minion() {
   disable_service "$SERVICE"
 }
 
-# Over Salt, the revocation waits for this word, since a minion that outlived its key would offer it again.
-report_stop() {
-  retire_minion
-  check stopped || :
-}
-
 # remove_minion [purge]
 remove_minion() {
   retire_minion

@@ -177,6 +177,15 @@ dismiss_watchdog() {
   for other in "$DESK"/sessions/*; do [ "$other" = "$session" ] || rm -rf "$other"; done
 }
 
+# as_minion COMMAND ARGUMENT...: runs one of the commands of sign_in.py, whose text is in $SIGN_IN.
+as_minion() { run_python -c "$SIGN_IN" "$@"; }
+
+# The revocation waits for this word, since a minion that outlived its key would offer it again.
+report_stop() {
+  retire_minion
+  as_minion stopped || :
+}
+
 # For a call after which no courier can come.
 clear_desk() { rm -rf "$POST" "$DESK"/sessions/*; }
 

@@ -36,8 +36,10 @@ pub(super) static LIBRARY: LazyLock<String> = LazyLock::new(|| {
 });
 
 /// The same for a machine that is reached over Salt.
-pub(super) static WATCHDOG_LIBRARY: LazyLock<String> =
-    LazyLock::new(|| format!("{}\n{}", *LIBRARY, scripts!["watchdog.sh", "spare-key.sh", "follower.sh"]));
+pub(super) static WATCHDOG_LIBRARY: LazyLock<String> = LazyLock::new(|| {
+    let shell = scripts!["watchdog.sh", "spare-key.sh", "follower.sh"];
+    format!("{}\n{shell}SIGN_IN={}\n", *LIBRARY, quote(scripts!["sign_in.py"]))
+});
 
 /// The same for a machine that calls the service.
 pub(super) static CALLERS_LIBRARY: LazyLock<String> = LazyLock::new(|| {
