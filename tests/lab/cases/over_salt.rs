@@ -69,10 +69,14 @@ fn changes_a_mixed_estate(version: &str) {
     assert!(on_the_bus.contains("@provision sealed") && !on_the_bus.contains("MARKER"));
     assert!(!on_the_bus.contains("PRIVATE KEY"));
 
-    admin.run("-d -y --all").is("destroyed").says("has stopped its minion");
+    // A removal leaves a silent minion on its machine, so both must have got over the rekey's rotation.
+    master.await_rotation();
+    ids.into_iter().for_each(|id| master.hears_again(id));
+    let removed = admin.run("-d -y --all").is("destroyed").says("has stopped its minion");
     for (host, id) in hosts.into_iter().zip(ids) {
         eventually("its watchdog has left", || host.sh(LEFT_BY_A_WATCHDOG).is_empty());
-        assert!(host.denies("[ -e /etc/salt/pki/minion/minion.pem ]") && master.keys(id).is_empty());
+        assert!(host.denies("[ -e /etc/salt/pki/minion/minion.pem ]"), "{id} has its key: {removed}");
+        assert_eq!(master.keys(id), Default::default(), "{id}: {removed}");
         assert_eq!((host.sh("systemctl is-active salt-minion || :"), host.logins()), ("inactive".into(), 0));
     }
 }
