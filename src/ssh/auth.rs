@@ -41,8 +41,6 @@ pub struct Login<'a> {
     tried: Vec<String>,
     /// The typed passwords that were wrong. `None` if the settings give the password, which then gets one try.
     refused: Option<Vec<SecretString>>,
-    /// The server has not answered the last attempt.
-    is_silent: bool,
 }
 
 /// On success by a typed password, `passwords.login` holds it. `reconnect` is awaited only if the server falls silent.
@@ -61,15 +59,8 @@ pub async fn log_in(
     attempts.extend(keys(&mut identities.others));
     attempts.insert(password_at.unwrap_or(attempts.len()), Attempt::Password);
     let (tried, refused) = (Vec::new(), passwords.login.is_none().then(Vec::new));
-    let mut login =
-        Login { session, notices, hop, credentials, passwords, identities, scope, tried, refused, is_silent: false };
-    match login.run(attempts).await {
-        // A server that refuses an account may hang up without a word, just as a machine that goes down does.
-        Err(refusal) if login.is_silent && refusal.code == Code::LoginFailed && !was_turned_away(&refusal) => {
-            Err(reconnect.await.err().map_or(refusal, |error| error.about("the connection was lost during the login")))
-        }
-        result => result,
-    }
+    let mut login = Login { session, notices, hop, credentials, passwords, identities, scope, tried, refused };
+    login.run(attempts, reconnect).await
 }
 
 async fn answered<T, E>(request: impl Future<Output = Result<T, E>>) -> Option<T> {
@@ -77,7 +68,11 @@ async fn answered<T, E>(request: impl Future<Output = Result<T, E>>) -> Option<T
 }
 
 impl Login<'_> {
-    async fn run(&mut self, mut attempts: VecDeque<Attempt>) -> Result<()> {
+    async fn run(
+        &mut self,
+        mut attempts: VecDeque<Attempt>,
+        reconnect: impl Future<Output = Result<Link>>,
+    ) -> Result<()> {
         let mut result = answered(self.session.authenticate_none(&self.hop.user)).await;
         // What it shows to everyone is no reason.
         let (mut offered, greeting) = (Vec::new(), self.notices.take());
@@ -113,12 +108,16 @@ impl Login<'_> {
                     }
                     result
                 }
-                None => {
-                    self.is_silent = answered_tries < self.tried.len() || self.session.is_closed();
-                    return Err(self.refusal(&offered, greeting));
-                }
+                None => break,
             };
         }
+        let is_silent = answered_tries < self.tried.len() || self.session.is_closed();
+        let refusal = self.refusal(&offered, greeting);
+        // A server that refuses an account may hang up without a word, just as a machine that goes down does.
+        if is_silent && refusal.code == Code::LoginFailed && !was_turned_away(&refusal) {
+            reconnect.await.map_err(|error| error.about("the connection was lost during the login"))?;
+        }
+        Err(refusal)
     }
 
     async fn try_key(&mut self, identity: Identity) -> Option<AuthResult> {
