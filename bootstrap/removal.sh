@@ -22,9 +22,8 @@ retire_minion() {
   disable_service "$SERVICE"
 }
 
-# remove_minion [purge]
-remove_minion() {
-  retire_minion
+# erase_minion [purge]: for one that is retired.
+erase_minion() {
   rm -f "$PKI/minion.pem" "$PKI/minion.pub" "$PKI/minion_master.pub" "$PKI/master_sign.pub"
   empty_folder "$PKI"
   empty_folder "$MINION_CACHE"

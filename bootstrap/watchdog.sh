@@ -181,10 +181,7 @@ dismiss_watchdog() {
 as_minion() { run_python -c "$SIGN_IN" "$@"; }
 
 # The revocation waits for this word, since a minion that outlived its key would offer it again.
-report_stop() {
-  retire_minion
-  as_minion stopped || :
-}
+report_stop() { as_minion stopped || :; }
 
 # For a call after which no courier can come.
 clear_desk() { rm -rf "$POST" "$DESK"/sessions/*; }

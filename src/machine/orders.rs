@@ -227,8 +227,9 @@ pub(super) fn start(proxy: Option<&MinionId>) -> Call {
     Call::new("mark_log", &[]).then("launch_service", &[&service(proxy)]).then("secure_run", &[])
 }
 
-pub(super) fn remove_minion(purge: bool) -> Call {
-    Call::new("remove_minion", if purge { &["purge"] } else { &[] })
+/// `once_stopped` runs while the minion's key is still there.
+pub(super) fn remove_minion(purge: bool, once_stopped: Call) -> Call {
+    Call::new("retire_minion", &[]).and(once_stopped).then("erase_minion", if purge { &["purge"] } else { &[] })
 }
 
 /// `call` under the machine's lock, and flushed.

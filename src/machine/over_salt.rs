@@ -108,7 +108,7 @@ impl Machine {
 
     /// `purge` is `None` to leave the minion's files. No reply can come back.
     pub async fn order_removal(&self, run: &str, purge: Option<bool>, shut_down: bool) -> Result<()> {
-        let remove = |purge| orders::removal(run, Call::new("report_stop", &[]).and(orders::remove_minion(purge)));
+        let remove = |purge| orders::removal(run, orders::remove_minion(purge, Call::new("report_stop", &[])));
         let call = purge.map(remove).unwrap_or_default();
         let call = if shut_down { call.then("shut_down", &[]) } else { call };
         self.hand_over("order the removal", call.then("clear_desk", &[])).await

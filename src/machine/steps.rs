@@ -145,7 +145,7 @@ impl Machine {
     }
 
     pub async fn remove_minion(&self, run: &str, purge: bool, events: &Events) -> Result<()> {
-        self.remove("remove the minion", run, orders::remove_minion(purge), events).await
+        self.remove("remove the minion", run, orders::remove_minion(purge, Call::default()), events).await
     }
 
     pub async fn remove_agent(&self, run: &str, events: &Events) -> Result<()> {

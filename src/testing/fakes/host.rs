@@ -339,15 +339,13 @@ impl Host {
                 shell.say("path", &self.nonce.insert((format!("/run/provision-nonce-{name}"), value.into())).0)
             }
             ["remove_nonce"] => self.nonce = None,
-            ["remove_minion", ref purge @ ..] => {
+            ["retire_minion"] => (disk.is_enabled, disk.is_running) = (false, false),
+            ["erase_minion", ref purge @ ..] => {
                 let Disk { agent, master_drop_in, master_is_running, .. } = std::mem::take(disk);
                 let agent = agent.filter(|_| purge.is_empty() || master_is_running);
                 *disk = Disk { agent, master_drop_in, master_is_running, ..Disk::default() };
             }
-            ["report_stop"] => {
-                disk.is_running = false;
-                shell.say("stopped", "")
-            }
+            ["report_stop"] => shell.say("stopped", ""),
             ["purge_agent"] => disk.agent = None,
             ["say_whole_log", _] => shell.say("whole_log", "its log"),
             ["run_line", "false"] => shell.say("exit_status", "1"),
