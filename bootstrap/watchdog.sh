@@ -12,8 +12,9 @@ BOOT_LINK=/etc/systemd/system/multi-user.target.wants/${BOOT_UNIT##*/}
 launch_watchdog() {
   if [ "$(init_system)" = systemd ]; then
     systemctl reset-failed provision-watchdog 2>/dev/null || :
+    # systemd 252 garbles a semicolon here when it reloads, and could then not restart this.
     systemd-run --quiet --unit=provision-watchdog -p KillMode=process -p Restart=on-failure \
-      /bin/sh -c ". $DESK/library; keep_watch"
+      /bin/sh -c ". $DESK/library && keep_watch"
   else
     setsid /bin/sh -c ". $DESK/library; keep_watch" </dev/null >/dev/null 2>&1 &
   fi

@@ -192,6 +192,9 @@ fn a_machine_goes_back_and_follows_the_masters_key_with_provision_dead() {
     eventually("it has found the key that lets it in", || host.public_key() == new);
     master.hears_again(id);
     assert!(host.test("sh -c '. /run/provision-watchdog/library; hears_master'"), "it would go on swapping");
+    let crashed = host.sh("cat /run/provision-watchdog/pid");
+    host.sh(&format!("systemctl daemon-reload; kill -KILL {crashed}"));
+    eventually("the watchdog is back", || host.sh("cat /run/provision-watchdog/pid") != crashed);
     admin.run("recover").exits(0);
     assert_eq!(host.public_key(), old);
     is_settled(master, host, id);
