@@ -38,12 +38,15 @@ def stopped() -> None:
 
     import salt.channel.client
 
-    # Salt waits for ever if the key has been revoked.
+    # Salt waits for ever if the key has been revoked already.
     signal.alarm(15)
     options = options_for_one_sign_in()
     channel, minion = salt.channel.client.ReqChannel.factory(options), options["id"]
+    auth, sign_in = channel.auth, channel.auth.authenticate
+    # The revocation may overtake the reply. Salt then can't read that, and would offer the revoked key again.
+    auth.authenticate = lambda: os._exit(0) if auth.authenticated else sign_in()
     event = {"cmd": "_minion_event", "id": minion, "tag": f"provision/minion/{minion}/stopped", "data": {}}
-    channel.send(dict(event, tok=channel.auth.gen_token(b"salt")), tries=1)
+    channel.send(dict(event, tok=auth.gen_token(b"salt")), tries=1)
     os._exit(0)
 
 

@@ -69,9 +69,6 @@ fn changes_a_mixed_estate(version: &str) {
     assert!(on_the_bus.contains("@provision sealed") && !on_the_bus.contains("MARKER"));
     assert!(!on_the_bus.contains("PRIVATE KEY"));
 
-    // A removal leaves a silent minion on its machine, so both must have got over the rekey's rotation.
-    master.await_rotation();
-    ids.into_iter().for_each(|id| master.hears_again(id));
     let removed = admin.run("-d -y --all").is("destroyed").says("has stopped its minion");
     for (host, id) in hosts.into_iter().zip(ids) {
         eventually("its watchdog has left", || host.sh(LEFT_BY_A_WATCHDOG).is_empty());
@@ -93,8 +90,16 @@ fn full_the_same_under_the_newest_master() {
     changes_a_mixed_estate(VERSIONS[2]);
 }
 
+/// The setting for a master that is held up between passing a machine's last word on and replying to it.
+/// Each of its workers loads the grain modules.
+fn slow_to_reply() -> String {
+    let folder = format!("{LAB}/tmp/{}", unique("grains"));
+    sh(&format!("mkdir {folder}; cp {} {folder}", repository("tests/lab/bin/slow_to_reply.py").display()));
+    format!("grains_dirs: [{folder}]")
+}
+
 fn removes_a_minion_that_is_slow_to_stop(version: &str) {
-    let master = Master::signing(version, &["loop_interval: 1"]);
+    let master = Master::signing(version, &["loop_interval: 1", &slow_to_reply()]);
     let scene = cut_off(&master, Host::bare(), &format!("--agent {version}"));
     sh(&format!("cd {}; cp master.pub minions/bystander", master.path("etc/salt/pki/master")));
     scene
@@ -108,6 +113,7 @@ fn removes_a_minion_that_is_slow_to_stop(version: &str) {
     output(&mut master.command(&["salt", "--async", "bystander", "test.ping"]));
     eventually("its watchdog has left", || scene.host.sh(LEFT_BY_A_WATCHDOG).is_empty());
     assert_eq!(master.keys(scene.id()), Default::default());
+    assert!(read(master.path("console")).contains("the reply was held up"));
     ran.says("has stopped its minion");
 }
 
