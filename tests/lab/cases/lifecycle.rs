@@ -262,6 +262,9 @@ fn a_minion_at_rest_is_stopped_at_once_and_one_with_a_job_or_an_engine_is_given_
         scene.enrol(flags).is("updated");
         !host.denies("grep -q 'received a SIGTERM' /var/log/salt/minion")
     };
+    // A new minion has work for some seconds: any ping that was sent again, and its first update of the mine.
+    let has_been_idle = "find /var/cache/salt/minion/proc -maxdepth 0 -empty ! -newermt '5 seconds ago' | grep -q .";
+    eventually("it is at rest", || host.test(has_been_idle));
     assert!(!was_waited_for("--set grains.turn=1"));
     output(&mut master.command(&["salt", "--async", scene.id(), "cmd.run", "touch /run/began; sleep 600"]));
     eventually("the job runs", || host.test("[ -e /run/began ]"));
