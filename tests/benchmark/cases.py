@@ -75,6 +75,11 @@ def slow() -> Iterator[tuple[str, dict[str, float]]]:
             yield who, {**enrol(names), "MiB sent": lab.mib_sent_to(names[0])}
 
 
+def come_to_rest() -> None:
+    """A minion updates its mine 2 s after its start, and one with a job is given Salt's whole wait as it stops."""
+    time.sleep(4)
+
+
 def restart() -> Iterator[tuple[str, dict[str, float]]]:
     steps = {
         "provision": provision,
@@ -85,8 +90,7 @@ def restart() -> Iterator[tuple[str, dict[str, float]]]:
     with lab.hosts(1, READY) as names:
         for who, step in steps.items():
             yield who, step(names)
-            # A minion updates its mine 2 s after its start, and one with a job is given Salt's whole wait.
-            time.sleep(4)
+            come_to_rest()
 
 
 def delta() -> Iterator[tuple[str, dict[str, float]]]:
@@ -101,6 +105,7 @@ def delta() -> Iterator[tuple[str, dict[str, float]]]:
         lab.provide(older, *flags)
         with lab.hosts(1) as names:
             provision(names, "--agent", older, *flags)
+            come_to_rest()
             before = lab.mib_sent_to(names[0])
             yield who, {**change(names, "upgrade", *flags), "MiB sent": lab.mib_sent_to(names[0]) - before}
 
